@@ -57,8 +57,8 @@ class CallbackModule(CallbackBase):  # type: ignore[misc]
         self._display.banner("TIME BY PHASE")
         for phase, seconds in self.seconds.items():
             if phase and seconds >= 0.05:
-                self._display.display(f"{phase:<12}{seconds:8.1f} s{seconds / total:6.0%}")
-        self._display.display(f"{'in all':<12}{total:8.1f} s\n")
+                self._display.display(f"{phase:<13}{seconds:8.1f} s{seconds / total:6.0%}")
+        self._display.display(f"{'in all':<13}{total:8.1f} s\n")
 
     def _turn_to(self, phase: str) -> None:
         now = time.monotonic()

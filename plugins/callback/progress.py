@@ -42,7 +42,7 @@ class Phase:
     next_news: float = _FIRST_NEWS_SECONDS
 
     def line(self, words: str) -> str:
-        return f"{self.name:<12}{time.monotonic() - self.start:5.0f} s  {words}".rstrip()
+        return f"{self.name:<13}{time.monotonic() - self.start:5.0f} s  {words}".rstrip()
 
 
 class CallbackModule(CallbackBase):  # type: ignore[misc]

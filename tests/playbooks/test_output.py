@@ -1,5 +1,7 @@
 """What `gapstrap up` prints."""
 
+import re
+
 from playbooks.conftest import Site
 
 
@@ -9,6 +11,15 @@ def test_a_first_run_is_a_line_a_phase_then_the_verdict_and_the_next_step(tmp_pa
     assert lines[-2].startswith("OK")
     assert "deepspeed" in lines[-1] or "gapstrap" in lines[-1]
     assert len(lines) < 30
+
+
+def test_the_longest_name_of_a_phase_keeps_the_seconds_in_one_column(bare):
+    bare.make_bundle(more=["os/nfs-common_1_all.deb", "os/nfs-kernel-server_1_all.deb"])
+    options = ("--tags", "shared_folder", "-egapstrap_shared_folder=/shared")
+    for run in (bare.gapstrap("up", *options), bare.play("site", *options)):
+        rows = re.findall(r"(?m)^(?:\w+|in all) +[\d.]+ s\b", run.output)
+        assert "shared_folder" in run.output
+        assert len(set(map(len, rows))) == 1
 
 
 def test_a_failure_shows_its_finding_once(bare):
