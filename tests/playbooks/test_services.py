@@ -41,3 +41,4 @@ def test_all_that_would_do_harm_is_named_before_any_change(site):
     assert {call.module for call in run.calls} == {"probe"}
     for words in ("no nfs-common", "cannot serve peers", "holds ann's home", "the id 1001", "would hide files"):
         assert words in " ".join(run.output.split())
+    assert "torch" not in run.output

@@ -39,8 +39,8 @@ CAUSES: dict[str, Cause] = {
         "Copy the named files again from the machine that made the bundle, or run `gapstrap bundle create` again.",
     ),
     "bundle-incomplete": Cause(
-        "the bundle lacks torch or DeepSpeed",
-        "Add torch and deepspeed to the requirements and run `gapstrap bundle create` again.",
+        "the bundle lacks a package that the nodes need",
+        "Run `gapstrap bundle create` again, with torch and deepspeed in the requirements.",
     ),
     "pip-source-build": Cause(
         "a source package cannot be built offline",
