@@ -12,6 +12,7 @@ from .stacks import Frame, RankView
 _LIBRARY = re.compile(r"/(site|dist)-packages/|/lib/python\d|^<")
 _COLLECTIVE = re.compile(r"/(torch/distributed|deepspeed/comm)/|/torch/cuda/(__init__|streams)\.py")
 _TAKES_LONG = re.compile(r"(?i)eval|valid|save|checkpoint|compil|baton|generate")
+_PIPELINE = re.compile(r"/deepspeed/runtime/pipe/|/torch/distributed/pipelining/")
 _MOST_GROUPS = 4
 _FIX = (
     "Look at that line on that host. If the rank only works long there, do nothing, or raise --hang-timeout. "
@@ -24,8 +25,9 @@ class Hang(NamedTuple):
     picture: object
     """Equal for two looks if no rank has moved between them."""
     is_at_work: bool
-    """Some rank that the others may be waiting for computes, or could not be read."""
+    """A stack moves, or a rank's child computes. Such a job is never ended."""
     may_take_long: bool
+    """The rank that differs uses a CPU, or an evaluation or a save is under way."""
 
 
 def judge(views: Mapping[str, Sequence[RankView]], seconds: float) -> Hang | None:
@@ -53,11 +55,15 @@ def judge(views: Mapping[str, Sequence[RankView]], seconds: float) -> Hang | Non
         )
     suspects = odd or [view for view, _ in ranks if not _is_waiting(view)]
     hosts = list(dict.fromkeys(host for view, host in ranks if view in odd))
+    is_at_work = any(view["moves"] or view["has_busy_child"] for view, _ in ranks)
+    # A rank that waits for its GPU spins, so CPU use is no sign of work. Without a stack, though, it is the only sign.
+    may_be_moving = any(view["is_busy"] and not view["frames"] for view in suspects)
+    is_in_long_step = any(_TAKES_LONG.search(frame["function"]) for view in suspects for frame in view["frames"])
     return Hang(
         warning("collective-timeout", hosts, first_lines(lines, _MOST_GROUPS + 2), _FIX),
         [(view["frames"], view["collectives"]) for view, _ in ranks],
-        any(view["moves"] for view, _ in ranks) or any(view["is_busy"] for view in suspects),
-        any(_TAKES_LONG.search(frame["function"]) for view in suspects for frame in view["frames"]),
+        is_at_work=is_at_work or may_be_moving,
+        may_take_long=is_in_long_step or any(view["is_busy"] for view in odd),
     )
 
 
@@ -67,17 +73,26 @@ def _is_waiting(view: RankView) -> bool:
 
 def _odd_ranks(views: Sequence[RankView]) -> list[RankView]:
     """NCCL's calls only queue their work, so ranks that wait for it may stand anywhere. Their counts then tell."""
-    counts, stacks = Counter(view["collectives"] for view in views), Counter(str(view["frames"]) for view in views)
+    stacks = Counter(str(view["frames"]) for view in views)
     candidates = (
         [view for view in views if view["is_stopped"]],
         [view for view in views if not _is_waiting(view)] if any(map(_is_waiting, views)) else [],
-        [view for view in views if view["collectives"] == min(counts)],
+        _lagging(views),
         [view for view in views if stacks[str(view["frames"])] < max(stacks.values())],
     )
     some = [found for found in candidates if 0 < len(found) < len(views)]
     return next(
         (found for found in some if 2 * len(found) <= len(views) or found[0]["is_stopped"]), some[0] if some else []
     )
+
+
+def _lagging(views: Sequence[RankView]) -> list[RankView]:
+    """Find the ranks with the fewest collectives. A pipeline's stages differ by design: there, a lone count tells."""
+    counts = Counter(view["collectives"] for view in views)
+    is_pipeline = any(_PIPELINE.search(frame["file"]) for view in views for frame in view["frames"])
+    if is_pipeline:
+        return [view for view in views if counts[view["collectives"]] == 1]
+    return [view for view in views if view["collectives"] == min(counts)]
 
 
 def _place(view: RankView) -> str:
