@@ -59,6 +59,11 @@ def test_the_launchers_log_loses_the_values_that_it_forwards():
     assert shown == log.format("(hidden)", "(hidden)")
 
 
+def test_a_log_loses_the_login_in_an_address():
+    log = "Looking in indexes: https://{}@mirror/simple\nconnecting to postgres://{}@db:5432/runs\n"
+    assert redaction.log_text(log.format(f"ann:{SECRET}", f"ann:a@{SECRET}")) == log.format("(hidden)", "(hidden)")
+
+
 @pytest.mark.parametrize("given", [f"PAT={SECRET}", [f"PAT={SECRET}"], {"PAT": f"{SECRET}!"}, {f"PAT={SECRET}": None}])
 def test_a_refused_value_is_not_repeated(given):
     [problem] = variables.forwarded_values(given)[1]
