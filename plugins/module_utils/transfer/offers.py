@@ -6,8 +6,11 @@ import contextlib
 import hashlib
 import os
 import stat
+from pathlib import Path
 from typing import TypedDict
 
+from ..checkpoints.formats import is_weights, is_whole
+from ..checkpoints.listing import _open_for_writing as open_for_writing
 from ..runtime.errors import NodeError
 from .folder_copy import PARTIAL
 from .sender import BLOCK
@@ -20,6 +23,9 @@ class Offer(TypedDict):
     mtime_ns: int
     mode: int
     sha256: str
+    is_cut: bool
+    is_open: bool
+    """A process has it open for writing, or has changed it during the listing."""
 
 
 class Offers(TypedDict):
@@ -27,6 +33,7 @@ class Offers(TypedDict):
     files: dict[str, Offer]
     links: dict[str, str]
     unread: list[str]
+    has_too_many: bool
 
 
 def offers_in(folder: str) -> Offers | None:
@@ -35,13 +42,14 @@ def offers_in(folder: str) -> Offers | None:
         return None
     if not (os.path.isdir(folder) and os.access(folder, os.R_OK | os.X_OK, effective_ids=True)):
         raise NodeError(f"{folder} is no folder that you may read.")
-    found = Offers(mode=stat.S_IMODE(os.stat(folder).st_mode), files={}, links={}, unread=[])
+    found = Offers(mode=stat.S_IMODE(os.stat(folder).st_mode), files={}, links={}, unread=[], has_too_many=False)
     paths: list[str] = []
     for parent, folders, names in os.walk(folder, onerror=lambda error: found["unread"].append(error.filename)):
         folders[:] = [name for name in folders if not name.startswith(PARTIAL)]
         paths += (os.path.join(parent, name) for name in (*folders, *names) if not name.startswith(PARTIAL))
         if len(paths) > MOST_FILES:
-            raise NodeError(f"{folder} holds more than {MOST_FILES:,} files. Pull its folders one by one.")
+            found["has_too_many"] = True
+            return found
     for path in paths:
         with contextlib.suppress(FileNotFoundError):
             status, name = os.lstat(path), os.path.relpath(path, folder)
@@ -50,14 +58,43 @@ def offers_in(folder: str) -> Offers | None:
             elif stat.S_ISREG(status.st_mode) and not os.access(path, os.R_OK, effective_ids=True):
                 found["unread"].append(path)
             elif stat.S_ISREG(status.st_mode):
-                mode, sha256 = stat.S_IMODE(status.st_mode) & 0o777, _sha256(path, status.st_size)
-                found["files"][name] = Offer(size=status.st_size, mtime_ns=status.st_mtime_ns, mode=mode, sha256=sha256)
+                found["files"][name] = _offer(path, status)
+    # In this order: a writer that has closed its file before the scan has changed the file's size or time.
+    being_written = open_for_writing(folder)
+    for name, offer in found["files"].items():
+        offer["is_open"] = name in being_written or stamp_of(Path(folder, name)) != (offer["size"], offer["mtime_ns"])
     return found
 
 
-def _sha256(path: str, size: int) -> str:
+def _offer(path: str, status: os.stat_result) -> Offer:
+    return Offer(
+        size=status.st_size,
+        mtime_ns=status.st_mtime_ns,
+        mode=stat.S_IMODE(status.st_mode) & 0o777,
+        sha256=sha256_of_start(Path(path), status.st_size),
+        is_cut=is_cut(Path(path)),
+        is_open=False,
+    )
+
+
+def is_cut(path: Path) -> bool:
+    """Tell whether the content shows that a file is not whole. A save begins by emptying its file."""
+    if path.stat().st_size == 0:
+        return is_weights(path.name)
+    return not is_whole(path)
+
+
+def stamp_of(path: Path) -> tuple[int, int] | None:
+    """Give a file's size and time, or None if it is absent."""
+    with contextlib.suppress(FileNotFoundError, NotADirectoryError):
+        status = path.lstat()
+        return status.st_size, status.st_mtime_ns
+    return None
+
+
+def sha256_of_start(path: Path, size: int) -> str:
     digest = hashlib.sha256()
-    with open(path, "rb") as stream:
+    with path.open("rb") as stream:
         while block := stream.read(min(BLOCK, size - stream.tell())):
             digest.update(block)
     return digest.hexdigest()
