@@ -11,14 +11,16 @@ from ..plugin_utils.phases.state import PLAN, PROBES
 from ..plugin_utils.software import housekeeping
 
 _DOOMED: Store[list[str]] = Store("doomed")
+_KEEP_TOOLCHAINS: Store[bool] = Store("keep-toolchains")
 
 
 class ActionModule(Action):
     def act(self, args: Mapping[str, Any]) -> TaskResult:
         if args.get("remove"):
-            if not (doomed := _DOOMED[""]):
+            if not (_DOOMED[""] or self.variable("environments_prune")):
                 return SKIPPED
-            result = self.node.call("environments", {"prefix": PLAN[""].cluster["prefix"], "environments": doomed})
+            order = {"environments": _DOOMED[""], "keep_toolchains": _KEEP_TOOLCHAINS[""]}
+            result = self.node.call("environments", {"prefix": PLAN[""].cluster["prefix"], **order})
             if result["changed"] and not self.check_mode:
                 self.show_for_host(f"{result['freed'] / 1e9:.1f} GB came free")
             return result
@@ -27,5 +29,10 @@ class ActionModule(Action):
         doomed, findings = housekeeping.to_remove(found, asked, self.variable("environments_prune"))
         self.show(housekeeping.table(found, len(nodes), doomed))
         self.report(findings, "Nothing was removed.")
+        # A job's release of gapstrap needs its Python on every node, also on a spare where nothing runs yet.
+        may_have_jobs = any(facts["jobs"] for facts in nodes.values()) or len(nodes) < PLAN[""].cluster["size"]
+        if doomed and may_have_jobs:
+            self.show("The toolchains stay, since a job may need them. Prune all nodes again when no job runs.")
+        _KEEP_TOOLCHAINS.put(may_have_jobs)
         _DOOMED.put(doomed)
         return {}

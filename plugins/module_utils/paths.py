@@ -26,7 +26,7 @@ def environment_path(prefix: str, name: str) -> str:
 
 
 def own_program(prefix: Path) -> Path:
-    """The nodes' own `gapstrap`."""
+    """The nodes' own `gapstrap`: a link to the current release, `gapstrap-ID` in the same folder."""
     return prefix / "gapstrap-tools/gapstrap"
 
 

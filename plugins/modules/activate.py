@@ -9,6 +9,7 @@ from typing import Any
 from ..module_utils.changes.edit import Editor
 from ..module_utils.paths import COMMANDS, links_of, own_program
 from ..module_utils.runtime.entry import run_module
+from ..module_utils.runtime.hashing import short_id
 
 ARGUMENTS = {
     "prefix": {"type": "path", "required": True, "description": "The folder for the software."},
@@ -37,8 +38,7 @@ def activate(args: dict[str, Any], editor: Editor) -> None:
         editor.link(venv, environment)
     if scripts:
         own = own_program(prefix)
-        editor.directory(own.parent, tree=True)
-        editor.write(own, f"#!{args['toolchain']}/bin/python -IS\n{scripts['gapstrap']}", 0o755)
+        _install_release(editor, own, scripts["gapstrap"], args["toolchain"], args["switch"])
         _offer(editor, own, prefix)
         editor.write(PROFILE, scripts["profile"])
     # A login gets the environment with no name. Where there is none, it gets the first that was installed.
@@ -49,6 +49,18 @@ def activate(args: dict[str, Any], editor: Editor) -> None:
         for name in ("torchrun", "accelerate", "py-spy"):
             if (environment / "bin" / name).exists():
                 _offer(editor, venv / "bin" / name, prefix)
+
+
+def _install_release(editor: Editor, link: Path, text: str, toolchain: str, switch: bool) -> None:
+    """Put the nodes' program beside its earlier releases, which running jobs still call.
+
+    A release calls itself on the peers, so the link moves only when all nodes get it.
+    """
+    release = link.with_name(f"{link.name}-{short_id(text)}")
+    editor.directory(link.parent, tree=True)
+    editor.write(release, f"#!{toolchain}/bin/python -IS\n{text}", 0o755)
+    if switch or not link.exists():
+        editor.link(link, Path(release.name))
 
 
 def _target(link: Path) -> Path:

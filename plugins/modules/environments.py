@@ -9,7 +9,7 @@ from typing import Any
 
 from ..module_utils.changes.edit import Editor
 from ..module_utils.changes.files import read_text
-from ..module_utils.paths import COMMANDS, links_of
+from ..module_utils.paths import COMMANDS, links_of, own_program
 from ..module_utils.runtime.entry import run_module
 from ..module_utils.software.installed import COMPLETE, read_links
 from ..module_utils.software.python_env import require_unused
@@ -17,6 +17,7 @@ from ..module_utils.software.python_env import require_unused
 ARGUMENTS = {
     "prefix": {"type": "path", "required": True, "description": "The folder for the software."},
     "environments": {"type": "list", "elements": "str", "required": True, "description": "The ids to remove."},
+    "keep_toolchains": {"type": "bool", "default": False, "description": "Remove no toolchain."},
 }
 
 
@@ -37,12 +38,17 @@ def environments(args: dict[str, Any], editor: Editor) -> dict[str, Any]:
         _remove(editor, path)
     for name in args["environments"]:
         _remove(editor, prefix / "bundles" / name)
+    if not args["keep_toolchains"]:
+        _remove_unused_toolchains(editor, prefix, doomed)
+    return {"freed": max(0, shutil.disk_usage(prefix).free - free)}
+
+
+def _remove_unused_toolchains(editor: Editor, prefix: Path, doomed: list[Path]) -> None:
     needs = [read_text(path / "pyvenv.cfg") for path in prefix.glob("envs/*") if path not in doomed]
-    needs.append(read_text(prefix / "gapstrap-tools/gapstrap").partition("\n")[0])
+    needs.append(read_text(own_program(prefix)).partition("\n")[0])
     for mark in prefix.glob(f"toolchains/*/{COMPLETE}"):
         if not any(f"/{mark.parent.name}/" in text for text in needs) and not _is_running(mark.parent):
             _remove(editor, mark.parent)
-    return {"freed": max(0, shutil.disk_usage(prefix).free - free)}
 
 
 def _is_running(toolchain: Path) -> bool:

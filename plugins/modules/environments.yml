@@ -8,3 +8,4 @@ DOCUMENTATION:
   options:
     prefix: {type: path, required: true, description: The folder for the software.}
     environments: {type: list, elements: str, required: true, description: The ids to remove.}
+    keep_toolchains: {type: bool, default: false, description: Remove no toolchain.}

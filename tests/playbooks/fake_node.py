@@ -65,6 +65,8 @@ def bare_facts(name, number):
         "keyholders": [],
         "choices": {"hostfile": "", "hostfile_was_ours": False, "interfaces": {}, "in_the_way": []},
         "in_use": {},
+        "jobs": [],
+        "has_unversioned_program": False,
         "receipts": [],
         "drained": [],
         "login_home": name,

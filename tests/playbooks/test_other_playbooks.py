@@ -44,6 +44,29 @@ def test_reset_goes_on_only_if_no_node_refuses(ready):
     assert [call.args["look"] for call in ready.gapstrap("reset", "--yes").calls] == [True, True, False, False]
 
 
+@pytest.mark.parametrize("options", [[], ["--tags", "deepspeed"], ["--tags", "launcher"], ["--limit", "n1"]])
+def test_an_unversioned_program_is_not_replaced_under_its_job(ready, options):
+    ready.change("n1", {"has_unversioned_program": True})
+    ready.change("n2", {"has_unversioned_program": True, "jobs": ["ann's job llama"]})
+    run = ready.play("site", *options, code=2)
+    assert {call.module for call in run.calls} <= {"probe", "shell"}
+    advice = "without --limit" if "--limit" in options else "ann's job llama"
+    assert run.output.count(advice) == 1
+
+
+def test_an_upgrade_goes_on_beside_a_job_that_has_its_own_release(ready):
+    ready.change("n1", {"has_unversioned_program": True})
+    ready.change("n2", {"jobs": ["ann's job llama"]})
+    ready.play("site", "--tags", "deepspeed")
+
+
+def test_a_job_on_any_node_keeps_the_toolchains_on_all(ready):
+    for jobs in (["ann's job llama"], []):
+        ready.change("n2", {"jobs": jobs})
+        run = ready.play("environments", "-e", "gapstrap_environments_prune=true")
+        assert run.args("environments", "n1")["keep_toolchains"] == bool(jobs)
+
+
 def test_an_empty_limit_resets_no_node(ready):
     assert ready.play("reset", "--limit", "", code=2).calls == []
 

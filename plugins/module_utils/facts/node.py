@@ -17,10 +17,11 @@ from ..changes.files import read_text
 from ..driver.facts import DriverFacts, read_driver
 from ..firewall.openings import Firewalls, read_firewalls
 from ..firewall.rules import holds
-from ..paths import DRAINED, HOSTFILE, STATE_DIR
+from ..paths import DRAINED, HOSTFILE, STATE_DIR, own_program
 from ..runtime.commands import start
 from ..runtime.hashing import short_id
 from ..runtime.processes import users_of
+from ..runtime.ranks import running_jobs
 from ..services.facts import Services, Wishes, read_services
 from ..software.cuda_home import Toolkit, find_toolkits
 from ..software.installed import Software, free_bytes, read_software
@@ -72,6 +73,9 @@ class NodeFacts(network.Attachment, Machine):
     keyholders: list[str]
     choices: Choices
     in_use: dict[str, list[str]]
+    jobs: list[str]
+    has_unversioned_program: bool
+    """The nodes' `gapstrap` is a plain file, as an early release installed it, and not a link to a release."""
     receipts: list[str]
     drained: list[str]
     login_home: str
@@ -112,6 +116,7 @@ def read_node(
     trainers = [user.strip() for user in users if user.strip()] or [login]
     accounts = {name: read_account(name, Path(prefix)) for name in {*trainers, login}}
     toolkits, hardware = find_toolkits(cuda_home), read_hardware(image)
+    program = own_program(Path(prefix))
     wishes = wishes or {"driver": False, "clock": False, "folder": ""}
     return {
         "root": is_root,
@@ -143,6 +148,8 @@ def read_node(
         "keyholders": sorted(path.name for path in sshd.KEY_DIR.glob("*")),
         "choices": read_choices(Path(prefix), [name for name in trainers if not accounts[name]["problem"]]),
         "in_use": users_of(Path(prefix)),
+        "jobs": running_jobs(),
+        "has_unversioned_program": program.is_file() and not program.is_symlink(),
         "receipts": receipts.standing(STATE_DIR),
         "drained": re.findall(rf"(?m)^{DRAINED}(\S+)", read_text(HOSTFILE)),
         "wires": {item["interface"]: fabric.read_wire(item["interface"]) for item in addresses},

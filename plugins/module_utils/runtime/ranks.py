@@ -75,6 +75,11 @@ def job_of(process: Path) -> JobUnit | None:
     return JobUnit(int(found[1]), found[2], found[3]) if found else None
 
 
+def running_jobs() -> list[str]:
+    """Name the jobs that have their supervisor or their ranks on this node."""
+    return sorted({job.label for process in PROC.glob("[0-9]*") if (job := job_of(process))})
+
+
 def is_launcher(argv: Sequence[str]) -> bool:
     program = os.path.basename(argv[0]) if argv else ""
     if program in _LAUNCHERS or (argv and re.match(r"slurmstepd: \[\d", argv[0])):

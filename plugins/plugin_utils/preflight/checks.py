@@ -119,6 +119,10 @@ def _builds(situation: Situation) -> Iterator[Finding]:
         yield error("variable-invalid", odd, evidence, "Nodes share their builds, so set it for all alike.")
 
 
+def _unversioned_program(situation: Situation) -> Iterator[Finding]:
+    return upgrades.unversioned_program_findings(situation.nodes, len(situation.probes) < situation.plan["size"])
+
+
 def _machines(situation: Situation) -> Iterator[Finding]:
     for host, facts in situation.nodes.items():
         for finding in machine_findings(host, facts["shm_free"], facts["gpus"]):
@@ -176,6 +180,7 @@ CHECKS = (
         lambda now: owner_checks.prefix_findings(now.nodes, now.bundle.name if now.bundle else ""),
         on_images=True,
     ),
+    Check(Scope.SOFTWARE, _unversioned_program),
     Check(Scope.SOFTWARE, _machines),
     Check(Scope.SOFTWARE, lambda now: now.drivers[1], on_images=True),
     Check(Scope.SOFTWARE, lambda now: service_findings(now.services, now.probes, now.bundle)),
@@ -183,6 +188,7 @@ CHECKS = (
     Check(Scope.SOFTWARE, lambda now: rdma_plan.preflight_findings(now.probes, now.plan, now.bundle)),
     Check(Scope.SOFTWARE, lambda now: site_checks.nvswitch_findings(now.nodes)),
     Check(Scope.SOFTWARE, _scale),
+    Check(Scope.LAUNCHER, _unversioned_program),  # That role writes the units that start the program.
     Check(Scope.LAUNCHER, _owners_choices),
     Check(Scope.HOSTFILE, lambda now: membership.behind_findings(now.run.groups, now.unlisted)),
 )

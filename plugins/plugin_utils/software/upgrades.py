@@ -40,6 +40,20 @@ def in_use_findings(software: SoftwarePlan, nodes: Mapping[str, NodeFacts]) -> I
             yield error("environment-in-use", [host], evidence)
 
 
+def unversioned_program_findings(nodes: Mapping[str, NodeFacts], leaves_out_nodes: bool) -> Iterator[Finding]:
+    """Refuse to replace a `gapstrap` that is a plain file while a job may run: it calls that path on any node."""
+    hosts = [host for host, facts in nodes.items() if facts["has_unversioned_program"]]
+    for host in hosts:
+        if jobs := nodes[host]["jobs"]:
+            evidence = f"This run would replace the earlier release of gapstrap that runs {name_list(jobs)}."
+            fix = "Wait for the job to end, or end it with `gapstrap stop NAME`. Later upgrades can run beside jobs."
+            yield error("environment-in-use", [host], evidence, fix)
+    if hosts and leaves_out_nodes:
+        evidence = "They have an earlier release of gapstrap, which a job on a node outside this run may be using."
+        fix = "Run once without --limit. Put any node that is away in the group `drained`."
+        yield error("environment-in-use", hosts, evidence, fix)
+
+
 def rollback_target(nodes: Mapping[str, NodeFacts], project: str = "") -> tuple[str, list[Finding]]:
     """The environment that the cluster used before its last switch, and what keeps it from returning there."""
     softwares = {host: facts["software"] for host, facts in nodes.items()}
