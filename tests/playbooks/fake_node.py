@@ -6,7 +6,7 @@ import json
 import re
 from pathlib import Path
 
-from ansible_collections.gapstrap.cluster.plugins.module_utils.access import peer_files
+from ansible_collections.gapstrap.cluster.plugins.module_utils.access import peer_files, peer_records
 from ansible_collections.gapstrap.cluster.plugins.module_utils.runtime.hashing import short_id
 from ansible_collections.gapstrap.cluster.plugins.module_utils.software.installed import release_of
 
@@ -62,6 +62,7 @@ def bare_facts(name, number):
         "stored_peers": {},
         "joined": False,
         "former": [],
+        "stored_name": "",
         "keyholders": [],
         "choices": {"hostfile": "", "hostfile_was_ours": False, "interfaces": {}, "in_the_way": []},
         "in_use": {},
@@ -129,6 +130,8 @@ class FakeNode:
         read = {"prefix": args["prefix"], "network": args["network"], "receipts": list(self.state["marks"].values())}
         read["stored_peers"] = {host: stored[host] for host in args["recall"] if host in stored}
         read["former"] = [] if short_id(sorted(stored)) == args["members_id"] else list(stored)
+        addresses = [item["address"] for item in self.facts["addresses"]]
+        read["stored_name"] = peer_records.stored_name(stored, addresses, self.facts["host_keys"])
         if args["wishes"]["driver"]:
             read["driver"] = {**BARE_DRIVER, **self.state.get("driver", {})}
         if args["wishes"]["folder"]:

@@ -50,7 +50,7 @@ def test_an_unversioned_program_is_not_replaced_under_its_job(ready, options):
     ready.change("n2", {"has_unversioned_program": True, "jobs": ["ann's job llama"]})
     run = ready.play("site", *options, code=2)
     assert {call.module for call in run.calls} <= {"probe", "shell"}
-    advice = "without --limit" if "--limit" in options else "ann's job llama"
+    advice = "Run once without --limit" if "--limit" in options else "ann's job llama"
     assert run.output.count(advice) == 1
 
 
@@ -89,6 +89,31 @@ def test_a_run_names_the_node_that_it_removes(ready):
     run = ready.play("site", "--tags", "access")
     assert "n2" in run.output.partition("node-removed")[2]
     assert list(ready.node("n1").facts["stored_peers"]) == ["n1"]
+
+
+@pytest.fixture
+def renamed(ready):
+    for number in (1, 2):
+        ready.node(f"n{number}").path.rename(ready.nodes / f"gpu{number}.json")
+    ready.inventory.write_text("[cluster]\ngpu1\ngpu2\n")
+    return ready
+
+
+@pytest.mark.parametrize("tag", ["access", "hosts"])
+def test_nodes_that_get_new_names_keep_their_keys(renamed, tag):
+    assert "node-removed" not in renamed.play("site", "--tags", tag).output
+    keys = {host: peer["user_keys"] for host, peer in renamed.node("gpu1").facts["stored_peers"].items()}
+    assert keys == {"gpu1": {"ann": "ssh-ed25519 KEYn1"}, "gpu2": {"ann": "ssh-ed25519 KEYn2"}}
+
+
+def test_another_machine_at_an_old_address_is_no_rename(renamed):
+    renamed.change("gpu2", {"host_keys": ["ssh-ed25519 OTHER"]})
+    assert "node-removed on n2:" in renamed.play("site", "--tags", "access").output
+
+
+def test_a_rename_does_not_drop_a_node_that_the_run_leaves_out(renamed):
+    run = renamed.play("site", "--tags", "access", "--limit", "gpu1", code=2)
+    assert (run.modules("gpu1"), "inventory-invalid on gpu2" in run.output) == (["probe"], True)
 
 
 def test_a_named_project_has_its_own_upgrade_and_rollback(ready):

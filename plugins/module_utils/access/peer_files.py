@@ -55,7 +55,13 @@ def without_keys(records: Mapping[str, Peer]) -> dict[str, dict[str, object]]:
 
 
 def with_stored_keys(names: Mapping[str, Mapping[str, object]], stored: Mapping[str, Peer]) -> dict[str, Peer]:
-    return {host: cast(Peer, {**_NO_KEYS, **stored.get(host, {}), **peer}) for host, peer in names.items()}
+    """Add the keys from the stored records. A node with a new name has those of the record that it replaces."""
+    replaced: dict[object, Peer] = {peer["address"]: peer for host, peer in stored.items() if host not in names}
+    records = {}
+    for host, peer in names.items():
+        earlier: Mapping[str, object] = stored.get(host) or replaced.get(peer["address"]) or {}
+        records[host] = cast(Peer, {**_NO_KEYS, **earlier, **peer})
+    return records
 
 
 def mesh(records: Mapping[str, Peer], users: Sequence[str]) -> Mesh:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TypedDict
+from typing import Collection, Mapping, TypedDict
 
 from ..changes.files import read_state
 from ..paths import STATE_DIR
@@ -28,3 +28,11 @@ class Peer(TypedDict):
 
 def stored_peers() -> dict[str, Peer]:
     return dict(read_state(PEERS_FILE, PEERS_FORMAT).get("peers", {}))
+
+
+def stored_name(peers: Mapping[str, Peer], addresses: Collection[str], host_keys: Collection[str]) -> str:
+    """Find the inventory name that a machine had. Both must match: clones share keys, and addresses are reused."""
+    for host, peer in peers.items():
+        if peer["address"] in addresses and any(key in host_keys for key in peer["host_keys"]):
+            return host
+    return ""

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Callable, Sequence, TypedDict
 
 from ..access import hosts_file, sshd
-from ..access.peer_records import Peer, stored_peers
+from ..access.peer_records import Peer, stored_name, stored_peers
 from ..changes import receipts
 from ..changes.files import read_text
 from ..driver.facts import DriverFacts, read_driver
@@ -70,6 +70,8 @@ class NodeFacts(network.Attachment, Machine):
     joined: bool
     former: list[str]
     """The names of all stored peers, unless they are the ones that the controller expects."""
+    stored_name: str
+    """The inventory name that the node had in the last run, if any."""
     keyholders: list[str]
     choices: Choices
     in_use: dict[str, list[str]]
@@ -116,7 +118,7 @@ def read_node(
     trainers = [user.strip() for user in users if user.strip()] or [login]
     accounts = {name: read_account(name, Path(prefix)) for name in {*trainers, login}}
     toolkits, hardware = find_toolkits(cuda_home), read_hardware(image)
-    program = own_program(Path(prefix))
+    program, host_keys = own_program(Path(prefix)), sshd.host_keys(configured)
     wishes = wishes or {"driver": False, "clock": False, "folder": ""}
     return {
         "root": is_root,
@@ -130,7 +132,7 @@ def read_node(
         "arrival": session[0] if session else None,
         "network": cidr.strip(),
         "ssh_port": session[1] if session else int(configured.get("port", ["22"])[0]),
-        "host_keys": sshd.host_keys(configured),
+        "host_keys": host_keys,
         "login_user": login,
         "users": {name: accounts[name] for name in trainers},
         "login_home": accounts[login]["home"],
@@ -145,6 +147,7 @@ def read_node(
         "stored_peers": {host: stored[host] for host in recall if host in stored},
         "joined": bool(stored),
         "former": [] if short_id(sorted(stored)) == members_id else list(stored),
+        "stored_name": stored_name(stored, [item["address"] for item in addresses], host_keys),
         "keyholders": sorted(path.name for path in sshd.KEY_DIR.glob("*")),
         "choices": read_choices(Path(prefix), [name for name in trainers if not accounts[name]["problem"]]),
         "in_use": users_of(Path(prefix)),

@@ -41,6 +41,11 @@ def unlisted(groups: Groups, nodes: Mapping[str, NodeFacts]) -> list[str]:
     return [host for host in members(groups) if host in drained or host in away - caught_up]
 
 
+def old_names(groups: Groups, nodes: Mapping[str, NodeFacts]) -> set[str]:
+    """Give the names that have left the inventory, though their nodes are still in it under other names."""
+    return {facts["stored_name"] for facts in nodes.values()} - {"", *members(groups)}
+
+
 def inventory_findings(groups: Groups) -> list[Finding]:
     cluster = members(groups)
     if not groups.get("cluster"):

@@ -20,3 +20,5 @@ class Probe:
     """What kept the probe from reading the node, or would keep the run from changing it."""
     typos: list[Finding] = field(default_factory=list)
     """What is wrong with the host's variables."""
+    needs_mesh_key: bool = False
+    """gapstrap gets in by nothing but a mesh key, which the run seems about to revoke."""

@@ -50,8 +50,7 @@ def _read(action: Action, wanted: settings.Settings) -> Probe:
             cluster, result.data["node"]["users"]
         )
         if loses_key and not node.gets_in_without_mesh_key():
-            evidence = "gapstrap runs on a node, and gets in here by a mesh key that this run would revoke."
-            findings.append(error("ssh-auth", [host], evidence, own_access.FIX))
+            found = replace(found, needs_mesh_key=True)
     if (machine := found.facts or found.bare) and not machine["root"]:
         findings.append(error("sudo-unavailable", [host], tail(node.access.sudo_error, 3) or "become is off."))
     return found

@@ -6,8 +6,8 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
-from ...module_utils.findings.finding import Finding, error, warning
-from ..adapter import inventory_sources
+from ...module_utils.findings.finding import Finding, error, name_list, warning
+from ..adapter import inventory_sources, own_access
 from ..adapter.python_discovery import OLDEST_MINOR
 from ..cluster import membership, rdma_plan
 from ..software import images, upgrades
@@ -84,7 +84,24 @@ def _membership(situation: Situation) -> Iterator[Finding]:
 def _removed_nodes(situation: Situation) -> Iterator[Finding]:
     run, cluster = situation.run, set(membership.members(situation.run.groups))
     former = {name for names in {tuple(facts["former"]) for facts in situation.nodes.values()} for name in names}
-    return inventory_sources.removal_findings(sorted(former - cluster), run.groups["all"], run.sources)
+    renamed = membership.old_names(run.groups, situation.nodes)
+    removed = sorted(former - cluster - renamed)
+    unknown = sorted(cluster - {*situation.plan["records"], *situation.probes})
+    if renamed and removed and unknown:
+        evidence = f"This run renames nodes and does not read these. It would revoke the keys of {name_list(removed)}."
+        fix = "Run without --limit. Let a drained node keep its old name until it is back."
+        yield error("inventory-invalid", unknown, evidence, fix)
+    else:
+        yield from inventory_sources.removal_findings(removed, run.groups["all"], run.sources)
+
+
+def _own_key(situation: Situation) -> Iterator[Finding]:
+    groups = situation.run.groups
+    staying = {*membership.members(groups), *membership.old_names(groups, situation.nodes)}
+    for host, probe in situation.probes.items():
+        if probe.needs_mesh_key and probe.facts and own_access.loses_key(staying, probe.facts["users"]):
+            evidence = "gapstrap runs on a node, and gets in here by a mesh key that this run would revoke."
+            yield error("ssh-auth", [host], evidence, own_access.FIX)
 
 
 def _removed_users(situation: Situation) -> Iterator[Finding]:
@@ -169,6 +186,7 @@ CHECKS = (
     Check(Scope.CLUSTER, _python, on_images=True, mended_by="toolchain"),
     Check(Scope.CLUSTER, _membership),
     Check(Scope.CLUSTER, _removed_nodes),
+    Check(Scope.CLUSTER, _own_key),
     Check(Scope.CLUSTER, lambda now: site_checks.network_findings(now.nodes, now.plan["nodes"])),
     Check(Scope.CLUSTER, lambda now: site_checks.name_findings(now.nodes, now.plan["nodes"])),
     Check(Scope.CLUSTER, lambda now: site_checks.policy_findings(now.nodes)),

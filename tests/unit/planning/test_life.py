@@ -1,8 +1,13 @@
 """Drained nodes, the switch between environments, and what may be baked."""
 
+import os
+import pwd
+from types import SimpleNamespace
+
 import pytest
 
 from ansible_collections.gapstrap.cluster.plugins.plugin_utils.cluster import membership
+from ansible_collections.gapstrap.cluster.plugins.plugin_utils.preflight import checks
 from ansible_collections.gapstrap.cluster.plugins.plugin_utils.software import images, upgrades
 
 
@@ -56,3 +61,15 @@ def test_a_listed_or_joined_machine_is_not_baked(node):
 def test_the_old_hostfile_of_a_node_that_is_back_drains_no_other():
     nodes = {"a": software("1", drained=["b"]), "c": software("1", drained=["a"])}
     assert membership.unlisted({"cluster": list("abc")}, nodes) == []
+
+
+@pytest.mark.parametrize(("stored_name", "causes"), [("10.0.0.1", []), ("", ["ssh-auth"])])
+def test_a_controller_whose_own_node_gets_a_new_name_keeps_its_way_in(monkeypatch, stored_name, causes):
+    monkeypatch.setattr(checks.own_access, "own_node", lambda: "10.0.0.1")
+    facts = {"stored_name": stored_name, "users": [pwd.getpwuid(os.getuid()).pw_name]}
+    situation = SimpleNamespace(
+        run=SimpleNamespace(groups={"cluster": ["gpu1"]}),
+        nodes={"gpu1": facts},
+        probes={"gpu1": SimpleNamespace(needs_mesh_key=True, facts=facts)},
+    )
+    assert [finding.cause for finding in checks._own_key(situation)] == causes
