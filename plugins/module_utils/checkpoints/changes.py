@@ -1,27 +1,36 @@
-"""All that gapstrap does to a node's checkpoint folder. It replaces and deletes only its own copies."""
+"""All that gapstrap does to a node's checkpoint folder and its store.
+
+Each change names the version that it expects to find, so a file that has been written since the survey is left alone.
+"""
 
 from __future__ import annotations
 
 import contextlib
 import os
-import time
+import shutil
+import stat
 from pathlib import Path
-from typing import Iterable, Mapping, Sequence, TypedDict
+from typing import Iterable, Iterator, Mapping, Sequence, TypedDict
 
 from ..runtime.commands import run
 from ..runtime.errors import NodeError
-from ..runtime.hashing import file_sha256, short_id
+from ..runtime.hashing import file_sha256
+from ..transfer import receiver
 from ..transfer.endpoint import PeerEndpoint
-from ..transfer.receiver import WantedFile, pull, received
-from . import ledger
-from .listing import OWN, File, room
+from . import ledger, scan, store
+from .ledger import Attempt, Ledger, Note, Removal, Role, Seal, Version
+from .store import OWN
 
 ASIDE = f"{OWN}incomplete"
 
 
 class Delivery(TypedDict):
-    source: PeerEndpoint
-    files: dict[str, File]
+    version: Version
+    source: PeerEndpoint | None
+    """None for a file of this node, or one whose content is in its version."""
+    source_path: str
+    replaces: str
+    """The id of the version that it may replace in the folder."""
 
 
 def yield_to_training() -> None:
@@ -29,113 +38,282 @@ def yield_to_training() -> None:
     run(["ionice", "-c2", "-n7", f"-p{os.getpid()}"])
 
 
-def seal(folder: str, files: Mapping[str, File], value: str) -> None:
-    """Hash the files, and note the seal for those that are still as the caller saw them."""
-    found = {}
-    for name, file in files.items():
-        with contextlib.suppress(FileNotFoundError):
-            sha256 = file["sha256"] or file_sha256(Path(folder, name))
-            note = ledger.note_for(Path(folder, name), sha256, file["is_copy"], value)
-            if (note["size"], note["mtime_ns"]) == (file["size"], file["mtime_ns"]):
-                found[name] = note
-    with ledger.editing(folder) as notes:
-        notes.update(found)
-
-
-def receive(folder: str, deliveries: Sequence[Delivery], reserve: int) -> None:
-    """The files get their names together, once all have passed their hashes. `reserve` bytes stay free for the job."""
-    files = {name: file for delivery in deliveries for name, file in delivery["files"].items()}
-    partials = {name: Path(folder, f"{OWN}part-{short_id([name, file['sha256']])}") for name, file in files.items()}
-    for path in set(Path(folder).glob(f"{OWN}part-*")) - set(partials.values()):
-        if path.stat().st_mtime < time.time() - 60:
-            path.unlink()
-    needed = sum(file["size"] - received(partials[name], file["size"]) for name, file in files.items())
+def _is_still(notes: Ledger, folder: str, path: str, version_id: str) -> bool:
+    """Tell whether the file is that version, now."""
+    note = notes["files"].get(path)
     try:
-        if needed + reserve > (free := room(folder)):
-            kept = f", beside {reserve / 1e6:,.0f} MB for the job's next checkpoint" * bool(reserve)
-            raise NodeError(
-                f"No space left for {needed / 1e6:,.1f} MB of copies{kept}: "
-                f"{folder} has {max(free, 0) / 1e6:,.0f} MB free."
-            )
-        for delivery in deliveries:
-            wanted = [
-                WantedFile(
-                    *(partials[name],) * 2, Path(folder, name), file["size"], file["sha256"], file["mtime_ns"], _wait
-                )
-                for name, file in delivery["files"].items()
-            ]
-            if problem := pull(delivery["source"], wanted)["problem"]:
-                raise NodeError(f"The copy from {delivery['source']['host']} failed: {problem}")
-        for name, path in partials.items():
-            with path.open("rb") as stream:
-                os.fsync(stream.fileno())
-            path.chmod(files[name]["mode"])
-            os.utime(path, ns=(files[name]["mtime_ns"],) * 2)
-        with ledger.editing(folder) as notes:
-            for name, file in files.items():
-                if _put(notes, folder, name, partials[name]):
-                    notes[name] = ledger.note_for(Path(folder, name), file["sha256"], True, file["seal"])
+        status = os.lstat(f"{folder}/{path}")
+    except (FileNotFoundError, NotADirectoryError):
+        return False
+    if not note or note["version"]["id"] != version_id:
+        return False
+    return path.endswith("/") or note["stamp"] == ledger.stamp_of(status)
+
+
+def hash_files(folder: str, files: Mapping[str, str]) -> dict[str, str]:
+    """Hash the files, given by id and path. Return the hashes of those that are still these versions."""
+    hashes = {}
+    for key, path in files.items():
+        with contextlib.suppress(FileNotFoundError):
+            hashes[key] = file_sha256(Path(folder, path))
+    with ledger.editing(folder) as notes:
+        hashes = {key: value for key, value in hashes.items() if _is_still(notes, folder, files[key], key)}
+        for key, value in hashes.items():
+            notes["files"][files[key]]["version"]["sha256"] = value
+    return hashes
+
+
+def record(folder: str, attempts: Mapping[str, Attempt], seals: Mapping[str, Seal]) -> None:
+    with ledger.editing(folder) as notes:
+        notes["attempts"].update(attempts)
+        notes["seals"].update(seals)
+
+
+def back_up(folder: str, deliveries: Sequence[Delivery], attempts: Mapping[str, Attempt], reserve: int) -> None:
+    """Take copies into the store. `reserve` bytes stay free for the job."""
+    home = store.locate(folder)
+    store.create(home)
+    store.register(folder)
+    partials = {item["version"]["id"]: f"{home}/{item['version']['id']}.part" for item in _with_bytes(deliveries)}
+    for name in os.listdir(home):
+        if name.endswith(".part") and f"{home}/{name}" not in partials.values():
+            os.unlink(f"{home}/{name}")
+    with _fetched(deliveries, partials, home, reserve), ledger.editing(folder) as notes:
+        notes["attempts"].update(attempts)
+        for item in deliveries:
+            key = item["version"]["id"]
+            if key in partials:
+                os.replace(partials[key], store.backup_path(home, key))
+            notes["backups"][key] = item["version"]
+
+
+def deliver(folder: str, deliveries: Sequence[Delivery], role: Role) -> list[str]:
+    """Put files into the folder, together, once all have passed their hashes. Return the paths that were taken."""
+    os.makedirs(folder, exist_ok=True)
+    _remove_abandoned_partials(folder)
+    start = f"{folder}/{OWN}part-{os.getpid()}"
+    partials = {item["version"]["id"]: f"{start}-{item['version']['id']}" for item in deliveries}
+    taken = []
+    with _fetched(deliveries, partials, folder, 0), ledger.editing(folder) as notes:
+        times = _folder_times(folder, [item["version"] for item in deliveries])
+        for item in deliveries:
+            version, path = item["version"], item["version"]["path"]
+            if path.endswith("/"):
+                os.makedirs(f"{folder}/{path}", exist_ok=True)
+            elif os.path.lexists(f"{folder}/{path}") and not _is_still(notes, folder, path, item["replaces"]):
+                taken.append(path)
+                continue
+            else:
+                _put(version, partials[version["id"]], f"{folder}/{path}")
+            _note(notes, folder, version, role)
+            notes["removals"].pop(version["id"], None)
+        _set_times(times)
+    return taken
+
+
+def _with_bytes(deliveries: Iterable[Delivery]) -> list[Delivery]:
+    return [item for item in deliveries if item["version"]["text"] is None]
+
+
+@contextlib.contextmanager
+def _fetched(deliveries: Sequence[Delivery], partials: Mapping[str, str], place: str, reserve: int) -> Iterator[None]:
+    """Bring the files to their partial names, and remove afterwards those that have not been given another."""
+    needed, free = sum(item["version"]["size"] for item in _with_bytes(deliveries)), store.room(place)
+    if needed and needed + reserve > free:
+        beside = f", beside {reserve / 1e6:,.0f} MB for the job's next checkpoint" if reserve else ""
+        raise NodeError(
+            f"No space left for {needed / 1e6:,.1f} MB of copies{beside}: "
+            f"{place} has {max(free, 0) / 1e6:,.0f} MB free."
+        )
+    by_source: dict[str, list[Delivery]] = {}
+    for item in _with_bytes(deliveries):
+        by_source.setdefault(item["source"]["host"] if item["source"] else "", []).append(item)
+    try:
+        for items in by_source.values():
+            _fetch(items, partials)
+        yield
     finally:
         for path in partials.values():
-            path.unlink(missing_ok=True)
+            with contextlib.suppress(FileNotFoundError):
+                os.unlink(path)
 
 
-def _wait() -> None:
+def _fetch(items: Sequence[Delivery], partials: Mapping[str, str]) -> None:
+    wanted = []
+    for item in items:
+        version, theirs = item["version"], Path(item["source_path"])
+        partial = Path(partials[version["id"]])
+        wanted.append(receiver.WantedFile(partial, theirs, theirs, version["size"], version["sha256"], None, _nothing))
+    source = items[0]["source"]
+    if source is None:
+        for file in wanted:
+            shutil.copyfile(file.final, file.partial)
+            if file_sha256(file.partial) != file.sha256:
+                raise NodeError(f"{file.final} has changed while it was copied.")
+    elif problem := receiver.pull(source, wanted)["problem"]:
+        raise NodeError(f"The copy from {source['host']} failed: {problem}")
+    for file in wanted:
+        with open(file.partial, "rb") as stream:
+            os.fsync(stream.fileno())
+
+
+def _nothing() -> None:
     """A file that has arrived waits for the others."""
 
 
-def _put(notes: ledger.Notes, folder: str, name: str, fresh: Path) -> bool:
-    """An empty file holds nothing to lose."""
-    path = Path(folder, name)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    if os.path.lexists(path) and path.lstat().st_size and not ledger.is_own_copy(notes, folder, name):
-        return False
-    fresh.replace(path)
-    return True
-
-
-def stand_in(folder: str, names: Iterable[str]) -> None:
-    """DeepSpeed wants a file for every rank's optimizer shard, and reads only those of this node's ranks."""
-    with ledger.editing(folder) as notes:
-        for name in names:
-            with contextlib.suppress(FileExistsError):
-                Path(folder, name).parent.mkdir(parents=True, exist_ok=True)
-                Path(folder, name).touch(exist_ok=False)
-                notes[name] = ledger.note_for(Path(folder, name), "", True)
-
-
-def point_latest(folder: str, name: str, tag: str) -> None:
-    fresh = Path(folder, f"{OWN}latest")
-    fresh.write_text(tag)
-    with ledger.editing(folder) as notes:
-        fresh.replace(Path(folder, name))
-        notes[name] = ledger.note_for(Path(folder, name), "", True)
-
-
-def drop_copies(folder: str, checkpoint: str) -> None:
-    """Also forgets the checkpoint's files that have gone."""
-    with ledger.editing(folder) as notes:
-        for name in [name for name in notes if f"{name}/".startswith(f"{checkpoint}/")]:
-            if ledger.is_own_copy(notes, folder, name):
-                Path(folder, name).unlink()
-                _remove_empty_parents(folder, name)
-            if not Path(folder, name).exists():
-                del notes[name]
-
-
-def set_aside(folder: str, names: Iterable[str], label: str) -> None:
-    """Out of the way of a resume, and of the job's next save under that name. Nothing is deleted."""
-    with ledger.editing(folder) as notes:
-        for name in names:
-            target = Path(folder, ASIDE, label, name)
-            target.parent.mkdir(parents=True, exist_ok=True)
+def _remove_abandoned_partials(folder: str) -> None:
+    for name in os.listdir(folder):
+        pid = name.split("-")[2] if name.startswith(f"{OWN}part-") else ""
+        if pid and not os.path.exists(f"/proc/{pid}"):
             with contextlib.suppress(FileNotFoundError):
-                Path(folder, name).rename(target)
-            notes.pop(name, None)
-            _remove_empty_parents(folder, name)
+                os.unlink(f"{folder}/{name}")
 
 
-def _remove_empty_parents(folder: str, name: str) -> None:
+def _put(version: Version, partial: str, path: str) -> None:
+    if stat.S_ISLNK(version["mode"]):
+        os.symlink(str(version["text"]), partial)
+    else:
+        if version["text"] is not None:
+            Path(partial).write_bytes(version["text"].encode(errors="surrogateescape"))
+        os.chmod(partial, stat.S_IMODE(version["mode"]))
+    os.utime(partial, ns=(version["mtime_ns"],) * 2, follow_symlinks=False)
+    os.makedirs(os.path.dirname(path), exist_ok=True)
+    os.replace(partial, path)
+
+
+def _note(notes: Ledger, folder: str, version: Version, role: Role) -> None:
+    stamp = ledger.stamp_of(os.lstat(f"{folder}/{version['path']}"))
+    notes["files"][version["path"]] = Note(version=version, stamp=stamp, role=role, is_open=False, is_settled=True)
+
+
+def _parents(path: str) -> Iterator[str]:
+    while path := os.path.dirname(path):
+        yield path
+
+
+def _folder_times(folder: str, versions: Iterable[Version]) -> dict[str, int]:
+    """Return the times that the folders are to keep, since Trainer rotates by them. A new one gets its files'."""
+    newest: dict[str, int] = {}
+    for version in versions:
+        for parent in _parents(version["path"]):
+            newest[f"{folder}/{parent}"] = max(version["mtime_ns"], newest.get(f"{folder}/{parent}", 0))
+    return {path: os.stat(path).st_mtime_ns if os.path.isdir(path) else time for path, time in newest.items()}
+
+
+def _set_times(times: Mapping[str, int]) -> None:
+    for path, time in times.items():
+        with contextlib.suppress(OSError):
+            os.utime(path, ns=(time, time))
+
+
+def create_placeholders(folder: str, versions: Sequence[Version], replaces: Mapping[str, str]) -> None:
+    """Make empty files for other nodes' shards. DeepSpeed wants a file for every rank, and reads only this node's."""
+    with ledger.editing(folder) as notes:
+        times = _folder_times(folder, versions)
+        for version in versions:
+            path = Path(folder, version["path"])
+            if _is_still(notes, folder, version["path"], replaces.get(version["path"], "")):
+                path.unlink()
+            with contextlib.suppress(FileExistsError):
+                path.parent.mkdir(parents=True, exist_ok=True)
+                path.touch(exist_ok=False)
+                _note(notes, folder, version, "placeholder")
+        _set_times(times)
+
+
+def relabel(folder: str, versions: Mapping[str, Version], role: Role | None) -> None:
+    """Note that files, given by id, are equal to these versions, and perhaps that they have a new role."""
+    with ledger.editing(folder) as notes:
+        for key, version in versions.items():
+            if _is_still(notes, folder, version["path"], key):
+                note = notes["files"][version["path"]]
+                note.update({"version": version, "role": role or note["role"]})
+
+
+def new_pointer(folder: str, pointer: Version, text: str, attempt: str) -> Version:
+    """Return a version that replaces the pointer and has this text. Nothing is written to the folder."""
+    with ledger.editing(folder) as notes:
+        version = scan.next_version(notes, pointer["path"], pointer["clock"])
+    size = len(text.encode(errors="surrogateescape"))
+    version.update({"attempt": attempt, "text": text, "size": size, "mode": pointer["mode"]})
+    version["mtime_ns"] = pointer["mtime_ns"] + 1
+    return version
+
+
+def set_aside(folder: str, versions: Sequence[Version], label: str) -> None:
+    """Move files out of the way of a resume, and of the job's next save under that name. Nothing is deleted."""
+    with ledger.editing(folder) as notes:
+        for version in sorted(versions, key=lambda version: version["path"].endswith("/")):
+            path = version["path"]
+            if _is_still(notes, folder, path, version["id"]):
+                if not path.endswith("/") and notes["files"][path]["role"] != "placeholder":
+                    target = Path(folder, ASIDE, label, path)
+                    target.parent.mkdir(parents=True, exist_ok=True)
+                    os.rename(f"{folder}/{path}", target)
+                _remove(notes, folder, path)
+            if not path.endswith("/"):
+                notes["removals"][version["id"]] = Removal(version=version, by="aside", under="")
+
+
+def follow_rename(folder: str, versions: Sequence[Version], old: str, new: str) -> None:
+    """Move this node's files of a folder that the job has renamed on another node."""
+    with ledger.editing(folder) as notes:
+        for version in versions:
+            path, target = version["path"], new + version["path"][len(old) :]
+            present = notes["files"].get(target)
+            replaceable = present["version"]["id"] if present and present["version"]["attempt"] else ""
+            is_free = not os.path.lexists(f"{folder}/{target}") or _is_still(notes, folder, target, replaceable)
+            if not is_free or not _is_still(notes, folder, path, version["id"]):
+                continue
+            if not path.endswith("/"):
+                os.makedirs(os.path.dirname(f"{folder}/{target}"), exist_ok=True)
+                os.replace(f"{folder}/{path}", f"{folder}/{target}")
+                moved = scan.next_version(notes, target, present["version"]["clock"] if present else {})
+                _note(
+                    notes, folder, {**version, "id": moved["id"], "path": target, "clock": moved["clock"]}, "original"
+                )
+            _remove(notes, folder, path)
+
+
+def forget_renames(folder: str, paths: Sequence[str]) -> None:
+    with ledger.editing(folder) as notes:
+        for path in paths:
+            notes["renames"].pop(path, None)
+
+
+class Disposal(TypedDict):
+    """What a node is to let go of, by id."""
+
+    files: dict[str, Version]
+    backups: list[str]
+    seals: list[str]
+    removals: list[str]
+
+
+def dispose(folder: str, disposal: Disposal) -> None:
+    home = store.locate(folder)
+    with ledger.editing(folder) as notes:
+        times = _folder_times(folder, disposal["files"].values())
+        for key, version in disposal["files"].items():
+            if _is_still(notes, folder, version["path"], key):
+                _remove(notes, folder, version["path"])
+        _set_times(times)
+        for key in disposal["backups"]:
+            notes["backups"].pop(key, None)
+            with contextlib.suppress(FileNotFoundError):
+                os.unlink(store.backup_path(home, key))
+        for key in disposal["seals"]:
+            notes["seals"].pop(key, None)
+        for key in disposal["removals"]:
+            notes["removals"].pop(key, None)
+
+
+def _remove(notes: Ledger, folder: str, path: str) -> None:
+    """Remove a file, and the folders that it leaves empty."""
+    del notes["files"][path]
+    if not path.endswith("/"):
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(f"{folder}/{path}")
     with contextlib.suppress(OSError):
-        for parent in list(Path(name).parents)[:-1]:
-            Path(folder, parent).rmdir()
+        for parent in _parents(path):
+            os.rmdir(f"{folder}/{parent}")

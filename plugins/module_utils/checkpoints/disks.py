@@ -2,116 +2,179 @@
 
 from __future__ import annotations
 
-import os
-import random
-from typing import Iterable, Mapping, Sequence
+from typing import Callable, Collection, Iterable, Mapping, Sequence
 
-from ..findings.finding import Finding, error, name_list
 from ..jobs.mesh import CallFailed, Link, Mesh
-from . import changes, listing
-from .formats import is_weights
-from .judge import Checkpoint, Holders, checkpoints
+from ..runtime.hashing import short_id
+from . import changes, scan, sharing, store
+from .changes import Delivery
+from .ledger import Ledger, Role, Seal
+from .saves import Catalogue, Save
+from .view import File, View
 
 _FIRST_WAVE = 4
+_SEAL_KEEPERS = 3
+_LINGERING_SECONDS = 20
 
 
 class Disks:
     def __init__(self, mesh: Mesh, hosts: Sequence[str], folder: str, optional: Iterable[str] = ()) -> None:
-        """The folder is made on `hosts`. The `optional` ones take part if they answer and have it."""
+        """The folder is made on `hosts`. The `optional` ones take part if they answer.
+
+        A shared folder has the ledger of the first host that shares it.
+        """
         self.mesh, self.folder = mesh, folder
         modes, self.failures = mesh.each(
-            [*hosts, *optional], lambda link: link.call(listing.mode_of, folder), lingering=6
+            [*hosts, *optional], lambda link: link.call(sharing.mode_of, folder), lingering=_LINGERING_SECONDS
         )
-        self.mode = min((mode for mode in modes.values() if mode is not None), default=None)
-        self.disk_of = self._group([host for host, mode in modes.items() if host in hosts or mode is not None])
-        self.listings: dict[str, listing.Listing] = {}
+        mode = min((mode for mode in modes.values() if mode is not None), default=None)
+        with_folder = [host for host in modes if host in hosts or modes[host] is not None]
+        shared, failures = sharing.groups(mesh, with_folder, folder, mode)
+        self.failures.update(failures)
+        self.disk_of = {host: shared.get(host, host) for host in modes if host not in self.failures}
+        self.names = list(dict.fromkeys(self.disk_of.values()))
+        self.surveys: dict[str, scan.Survey] = {}
+        self._ledgers: dict[str, Ledger] = {}
+        self.catalogue = Catalogue(View({}, ()))
+        """That of the last survey."""
 
-    def _group(self, hosts: Sequence[str]) -> dict[str, str]:
-        prefix, folder = os.urandom(4).hex(), self.folder
-        tokens = {host: f"{prefix}-{number}" for number, host in enumerate(hosts)}
-        marked, failures = self.mesh.each(
-            hosts, lambda link: link.call(listing.mark, folder, self.mode, tokens[link.host])
+    def survey(self, own: Collection[str], last_attempt: str = "") -> Catalogue:
+        """Scan all disks. Those of the `own` hosts say what the folder is. One that is silent goes to `failures`."""
+
+        def ask(link: Link) -> scan.Survey:
+            known = self._ledgers.get(link.host)
+            return link.call(scan.survey, self.folder, scan.revision_of(known) if known else "")
+
+        self.surveys, failures = self.mesh.each(self.names, ask, 120)
+        self.failures = {host: problem for host, problem in self.failures.items() if host not in self.names}
+        self.failures.update(failures)
+        has_news = self.surveys.keys() != self._ledgers.keys() or any(item["ledger"] for item in self.surveys.values())
+        if has_news:
+            self._ledgers = {disk: item["ledger"] or self._ledgers[disk] for disk, item in self.surveys.items()}
+            own_disks = {self.disk_of[host] for host in own if host in self.disk_of}
+            self.catalogue = Catalogue(View(self._ledgers, own_disks, last_attempt))
+        return self.catalogue
+
+    def require(self, hosts: Iterable[str]) -> None:
+        """Raise the failure of a host that the last survey lacks."""
+        for host in hosts:
+            disk = self.disk_of.get(host, host)
+            if disk not in self.surveys:
+                raise self.failures[disk]
+
+    def hash(self, files: Iterable[File]) -> dict[str, CallFailed]:
+        """Give the files their hashes. One that has changed since the survey, or cannot be read, stays without."""
+        wanted: dict[str, dict[str, File]] = {}
+        for file in files:
+            if file.version["text"] is None and not file.version["sha256"] and file.folders:
+                wanted.setdefault(next(iter(file.folders)), {})[file.id] = file
+
+        def ask(link: Link) -> dict[str, str]:
+            paths = {key: file.path for key, file in wanted[link.host].items()}
+            return link.call(changes.hash_files, self.folder, paths)
+
+        found, failures = self.mesh.each(wanted, ask, None)
+        for disk, hashes in found.items():
+            for key, sha256 in hashes.items():
+                wanted[disk][key].version["sha256"] = sha256
+        return failures
+
+    def seal(self, catalogue: Catalogue, saves: Iterable[Save]) -> None:
+        """Record on a few disks that these saves are finished, and of which files they consist."""
+        seals: dict[str, Seal] = {}
+        for save in saves:
+            files = [file for file in save.files if file.is_whole]
+            earlier = save.seal["written"] if save.seal and not save.fresh else []
+            sealed = {version["id"] for version in save.seal["files"]} if save.seal else set()
+            written = [file.id for file in files if file.id in earlier or file in save.fresh or file.id not in sealed]
+            seals[short_id([save.name, save.id])] = Seal(
+                name=save.name,
+                attempt=save.attempt,
+                files=[file.version for file in files],
+                pointers=[pointer.version for pointer in catalogue.pointers_to(save)],
+                written=written,
+                order=save.order,
+                serial=save.seal["serial"] + 1 if save.seal else 1,
+                is_rewrite=save.is_rewrite or bool(save.seal and save.seal["is_rewrite"]),
+            )
+        attempts = catalogue.view.attempts
+        self.mesh.each(
+            self.keepers if seals else (), lambda link: link.call(changes.record, self.folder, attempts, seals)
         )
-        seen, more = self.mesh.each(marked, lambda link: link.call(listing.marks, folder, prefix))
-        self.mesh.each(seen, lambda link: link.call(listing.unmark, folder, tokens[link.host]))
-        self.failures.update({**failures, **more})
-        firsts = {host: [hosts[number] for number in sorted(map(int, numbers))] for host, numbers in seen.items()}
-        return {host: next((other for other in firsts[host] if other in seen), host) for host in seen}
 
     @property
-    def names(self) -> list[str]:
-        return list(dict.fromkeys(self.disk_of.values()))
+    def keepers(self) -> list[str]:
+        """The disks that keep what concerns the whole folder."""
+        return list(self.surveys)[:_SEAL_KEEPERS]
 
-    def survey(self) -> list[Checkpoint]:
-        """A disk that does not answer is left out, and noted in `failures`."""
+    def recorders(self, hosts: Sequence[str]) -> list[str]:
+        """Return the hosts that are to note what a job writes. Two suffice for a folder that many share."""
+        sharers: dict[str, list[str]] = {}
+        for host in hosts:
+            sharers.setdefault(self.disk_of[host], []).append(host)
+        return [host for own in sharers.values() for host in own[:2]]
 
-        def ask(link: Link) -> listing.Listing:
-            known = self.listings.get(link.host)
-            return link.call(listing.survey, self.folder, known["id"] if known else "") or self.listings[link.host]
-
-        self.listings, failures = self.mesh.each(self.names, ask, 120)
-        self.failures.update(failures)
-        return checkpoints(self.listings)
-
-    def hash(self, files: Mapping[str, Holders], seal: str) -> None:
-        own: dict[str, dict[str, listing.File]] = {}
-        for path, holders in files.items():
-            for host, file in holders.items():
-                if not file["sha256"] or file["seal"] != seal:
-                    own.setdefault(host, {})[path] = file
-        self.mesh.all(own, lambda link: link.call(changes.seal, self.folder, own[link.host], seal), None)
-
-    def seal(self, checkpoint: Checkpoint) -> Checkpoint:
-        """The checkpoint again, with its hashes. Those may show that it is not complete after all."""
-        files = [file for holders in checkpoint.files.values() for file in holders.values()]
-        if len(self.names) == 1 or all(file["sha256"] and file["seal"] == checkpoint.seal != "" for file in files):
-            return checkpoint
-        self.hash(
-            checkpoint.files, checkpoint.seal or f"{os.urandom(6).hex()}:{sum(map(is_weights, checkpoint.files))}"
-        )
-        gone = checkpoint._replace(lacks=["the files that have just been removed"])
-        return next((other for other in self.survey() if other.name == checkpoint.name), gone)
-
-    def copy(
-        self, files: Mapping[str, Holders], wanted: Mapping[str, Sequence[str]], reserve: int = 0
+    def back_up(
+        self, view: View, wanted: Mapping[str, Sequence[File]], reserves: Mapping[str, int]
     ) -> dict[str, CallFailed]:
-        """Bring each disk the paths that it wants, and return the failures. Disks that have got a file pass it on."""
-        sources = {path: _hashed(files[path]) for path in {path for paths in wanted.values() for path in paths}}
+        def send(link: Link, deliveries: list[Delivery]) -> None:
+            link.call(changes.back_up, self.folder, deliveries, view.attempts, reserves.get(link.host, 0))
 
-        def fetch(link: Link) -> list[str]:
-            by_source: dict[str, dict[str, listing.File]] = {}
-            for path in (path for path in wanted[link.host] if sources[path]):
-                host = next((host for host in by_source if host in sources[path]), random.choice(list(sources[path])))
-                by_source.setdefault(host, {})[path] = sources[path][host]
-            orders = [
-                changes.Delivery(source=self.mesh.nodes[host].endpoint, files=own) for host, own in by_source.items()
-            ]
-            link.call(changes.receive, self.folder, orders, reserve)
-            return [path for order in orders for path in order["files"]]
+        return self._copy(view, wanted, send, False)
 
-        pending, size, failures = [host for host in wanted if wanted[host]], _FIRST_WAVE, {}
+    def deliver(self, view: View, wanted: Mapping[str, Sequence[File]], role: Role) -> dict[str, CallFailed]:
+        """Put files into the disks' folders, in the place of what the survey has found there."""
+
+        def send(link: Link, deliveries: list[Delivery]) -> None:
+            if taken := link.call(changes.deliver, self.folder, deliveries, role):
+                raise link.failure(f"{self.folder}/{taken[0]} was written while its copy was on the way.")
+
+        return self._copy(view, wanted, send, True)
+
+    def _copy(
+        self,
+        view: View,
+        wanted: Mapping[str, Sequence[File]],
+        send: Callable[[Link, list[Delivery]], None],
+        passes_on: bool,
+    ) -> dict[str, CallFailed]:
+        """Copy in waves of growing size, since disks that have got a file into their folder can pass it on."""
+        files = {file.id: file for own in wanted.values() for file in own}
+        unread = self.hash(files.values())
+        sources = {key: self._sources(file) for key, file in files.items()}
+        pending, size, failures = [disk for disk in wanted if wanted[disk]], _FIRST_WAVE, {}
+        turns = {disk: number for number, disk in enumerate(pending)}
+
+        def fetch(link: Link) -> None:
+            deliveries: list[Delivery] = []
+            for file in wanted[link.host]:
+                if file.version["text"] is None and not file.version["sha256"]:
+                    holder = next(iter(file.folders), link.host)
+                    raise unread.get(holder) or link.failure(f"{file.path} has changed before it could be copied.")
+                choices = list(sources[file.id]) or [link.host]
+                disk = link.host if link.host in choices else choices[turns[link.host] % len(choices)]
+                note = view.at(link.host, file.path)
+                deliveries.append(
+                    Delivery(
+                        version=file.version,
+                        source=None if disk == link.host else self.mesh.nodes[disk].endpoint,
+                        source_path=sources[file.id].get(disk, ""),
+                        replaces=note["version"]["id"] if note else "",
+                    )
+                )
+            send(link, deliveries)
+
         while pending:
             done, failed = self.mesh.each(pending[:size], fetch, None)
             failures.update(failed)
-            for host, paths in done.items():
-                for path in (path for path in paths if is_weights(path)):
-                    sources[path][host] = next(iter(sources[path].values()))
+            for disk in done if passes_on else ():
+                for file in wanted[disk]:
+                    sources[file.id][disk] = f"{self.folder}/{file.path}"
             pending, size = pending[size:], 2 * size
         return failures
 
-    def incomplete(self, checkpoint: Checkpoint) -> Finding:
-        away = f" No answer came from {name_list(list(self.failures))}." if self.failures else ""
-        what = "has lost" if checkpoint.was_finished else "was not written to its end, and lacks"
-        lacks = [os.path.basename(path) for path in checkpoint.lacks]
-        evidence = f"{os.path.join(self.folder, checkpoint.name)} {what} {name_list(lacks)}.{away}"
-        fix = (
-            f"Bring back the node that wrote those files, and run `gapstrap sync {self.folder}`. To do without this "
-            "checkpoint, move it out of the folder on every node."
-        )
-        return error("checkpoint-incomplete", self.failures, evidence, fix)
-
-
-def _hashed(holders: Holders) -> Holders:
-    """Those that have the same content as the first node that wrote the file itself."""
-    known = sorted((file for file in holders.values() if file["sha256"]), key=lambda file: file["is_copy"])
-    return {host: file for host, file in holders.items() if known and file["sha256"] == known[0]["sha256"]}
+    def _sources(self, file: File) -> dict[str, str]:
+        """Return the file's path on each disk that has it."""
+        sources = dict.fromkeys(file.folders, f"{self.folder}/{file.path}")
+        sources.update({disk: store.backup_path(self.surveys[disk]["store"], file.id) for disk in file.stores})
+        return sources

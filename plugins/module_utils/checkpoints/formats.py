@@ -4,26 +4,37 @@ from __future__ import annotations
 
 import contextlib
 import json
+import os
 import re
 import zipfile
 from pathlib import Path
-from typing import BinaryIO, TypedDict
+from typing import BinaryIO, Literal, TypedDict
 
 TRAINER_STATE = "trainer_state.json"
-_WEIGHTS = re.compile(r"(?<!training_args)\.(pt|pth|bin|safetensors|distcp|ckpt)$")
+SHARD = re.compile(r"zero_pp_rank_(\d+)_mp_rank_(\d+)_?optim_states\.pt$")
+"""One rank's part of DeepSpeed's optimizer."""
+_WEIGHTS = re.compile(r"(?<!training_args)\.(pt|pth|bin|safetensors|distcp|ckpt|pkl|pth\.tar)$")
+_NEVER_EMPTY = re.compile(r"\.(pt|pth|safetensors|ckpt|pkl|pth\.tar|npz)$")
+_ZIP = b"PK\x03\x04"
+_PICKLE = re.compile(rb"\x80(\x02[}\](c]|\x03[}\](c]|[\x04\x05]\x95)")
 _LARGEST_HEADER = 100 << 20
 # In a pickle, a key is followed by a note for the memo, perhaps by the start of a frame, and then by its value.
 _VALUE = rb"(?:q.|r....|\x94)?(?:\x95.{8})?(K.|M..|J....|.)"
-_KEYS = re.compile(rb"(?s)(?<=[\0\x0c\x0d])(dp_world_size|mp_world_size|global_steps|param_shapes)" + _VALUE)
+_KEYS = re.compile(rb"(?s)(?<=[\0\x0c\x0d\x12])(dp_world_size|mp_world_size|param_shapes|elastic_checkpoint)" + _VALUE)
+_TRUE = b"\x88"
+
+Shape = Literal["whole", "cut", "unknown"]
+"""Whether a file reaches the end that its format announces. Most formats announce none."""
 
 
 class Engine(TypedDict):
-    """From DeepSpeed's model states."""
+    """What DeepSpeed's model states tell of the job that saved them."""
 
     data_parallel: int
     model_parallel: int
-    step: int
     has_shards: bool
+    is_elastic: bool
+    """Then every rank reads all shards."""
 
 
 def is_weights(name: str) -> bool:
@@ -31,29 +42,51 @@ def is_weights(name: str) -> bool:
 
 
 def is_whole(path: Path) -> bool:
-    """torch's and safetensors' files tell where they end. Of an unknown format, only an empty file is suspect."""
-    if not (is_weights(path.name) or path.name == TRAINER_STATE):
-        return True
-    with path.open("rb") as stream:
-        start = stream.read(8)
-        try:
-            if path.name == TRAINER_STATE:
-                return bool(json.loads(start + stream.read()))
-            if path.suffix == ".safetensors":
-                return _is_whole_safetensors(stream, int.from_bytes(start, "little"), path.stat().st_size)
-        except (ValueError, KeyError, TypeError):
-            return False
-    return zipfile.is_zipfile(path) if start.startswith(b"PK") else bool(start.strip(b"\0"))
+    """Tell whether a file may be whole. Only one whose content proves it cut is not."""
+    return shape_of(str(path)) != "cut"
 
 
-def _is_whole_safetensors(stream: BinaryIO, header_size: int, size: int) -> bool:
-    header = json.loads(stream.read(min(header_size, _LARGEST_HEADER)))
-    ends = [entry["data_offsets"][1] for name, entry in header.items() if name != "__metadata__"]
-    return bool(size >= 8 + header_size + max(ends, default=0))
+def shape_of(path: str) -> Shape:
+    with open(path, "rb") as stream:
+        start = stream.read(9)
+        if path.endswith(TRAINER_STATE):
+            is_whole = _is_json(start + stream.read())
+        elif path.endswith(".safetensors"):
+            is_whole = _is_whole_safetensors(stream)
+        elif start.startswith(_ZIP):
+            is_whole = zipfile.is_zipfile(stream)
+        elif _PICKLE.match(start) and path.endswith((".pkl", ".pickle")):
+            stream.seek(-1, os.SEEK_END)
+            # joblib and others put raw data after a pickle, so only the last opcode proves anything.
+            return "whole" if stream.read() == b"." else "unknown"
+        elif len(start) < len(_ZIP) and _NEVER_EMPTY.search(path):
+            is_whole = False
+        else:
+            return "unknown"
+    return "whole" if is_whole else "cut"
 
 
-def engine_of(path: Path) -> Engine | None:
-    if not path.name.endswith("model_states.pt"):
+def _is_json(data: bytes) -> bool:
+    try:
+        json.loads(data)
+    except ValueError:
+        return False
+    return True
+
+
+def _is_whole_safetensors(stream: BinaryIO) -> bool:
+    stream.seek(0)
+    header_size = int.from_bytes(stream.read(8), "little")
+    try:
+        header = json.loads(stream.read(min(header_size, _LARGEST_HEADER)))
+        ends = [entry["data_offsets"][1] for name, entry in header.items() if name != "__metadata__"]
+        return bool(os.fstat(stream.fileno()).st_size >= 8 + header_size + max(ends, default=0))
+    except (ValueError, KeyError, TypeError, AttributeError):
+        return False
+
+
+def engine_of(path: str) -> Engine | None:
+    if not path.endswith("model_states.pt"):
         return None
     values: dict[bytes, bytes] = {}
     with contextlib.suppress(zipfile.BadZipFile, StopIteration), zipfile.ZipFile(path) as archive:
@@ -70,6 +103,6 @@ def engine_of(path: Path) -> Engine | None:
     return {
         "data_parallel": number(b"dp_world_size"),
         "model_parallel": number(b"mp_world_size") or 1,
-        "step": number(b"global_steps"),
         "has_shards": values.get(b"param_shapes", b"N") != b"N",
+        "is_elastic": values.get(b"elastic_checkpoint") == _TRUE,
     }

@@ -1,73 +1,212 @@
-"""A node's notes on the files of one checkpoint folder: their hashes, and which are gapstrap's own copies."""
+"""A node's record of one checkpoint folder: who wrote each file, who removed it, and what gapstrap holds of it."""
 
 from __future__ import annotations
 
 import contextlib
 import fcntl
 import os
-from pathlib import Path
-from typing import Any, Dict, Iterator, TypedDict
+from typing import Any, Iterator, Literal, TypedDict, cast
 
 from ..jobs import places
 from ..runtime.errors import NodeError
 from ..runtime.hashing import short_id
+from . import store
+from .formats import Engine, Shape
 
-FORMAT = 1
+FORMAT = 2
+BY_CONTENT = "sha256-"
+"""The start of the origin of a version from format 1, which knew files only by their hashes."""
+
+
+class Attempt(TypedDict):
+    """One start of a job's ranks in the folder."""
+
+    job: str
+    script: str
+    restart: int
+    ranks: int
+    hosts: list[str]
+    after: list[str]
+    """The ids of the attempts whose files it began with."""
+    depth: int
+    """Larger than that of every attempt before it. It orders saves without a clock."""
+
+
+class Version(TypedDict):
+    """One content of one path. Its copies on other nodes have the same id."""
+
+    id: str
+    path: str
+    """In the folder. That of an empty folder ends with a slash."""
+    clock: dict[str, int]
+    """For each ledger, the last of its versions of this path that this one is or has replaced."""
+    attempt: str
+    """The id of the attempt that wrote it, or empty if the user did."""
+    place: int
+    """Which of that attempt's nodes."""
+    size: int
+    mtime_ns: int
+    mode: int
+    shape: Shape
+    engine: Engine | None
+    text: str | None
+    """The content of a very small file, or a link's target."""
+    sha256: str
+    """Empty until it is needed."""
+
+
+Role = Literal["original", "start", "sync", "placeholder"]
+"""Why a file is in this node's folder. What is there for a start is gapstrap's, and what `sync` made is the user's."""
 
 
 class Note(TypedDict):
-    """It holds while the file has this size and time."""
-
-    size: int
-    mtime_ns: int
-    sha256: str
-    is_copy: bool
-    seal: str
-    """Equal for all files that were found to make one complete checkpoint. It ends with how many they were."""
-
-
-Notes = Dict[str, Note]
+    version: Version
+    stamp: list[int]
+    """The file's size and time here. The note holds while they do."""
+    role: Role
+    is_open: bool
+    is_settled: bool
+    """Its writer has closed it and lived on, so it is whole even if its format cannot tell."""
 
 
-def _paths(folder: str) -> list[Path]:
-    name = f"{short_id(os.path.realpath(folder))}.json"
-    return [places.runtime().with_name("checkpoints") / name, places.stored("checkpoints", name)]
+class Removal(TypedDict):
+    version: Version
+    by: Literal["user", "job", "aside"]
+    under: str
+    """What the job asked to remove: the file, or a folder above it. It is empty if the job renamed it."""
 
 
-def read(folder: str) -> Notes:
-    """With a full disk, only the copy in memory is current."""
-    found: Any = next(filter(None, map(places.load, _paths(folder))), {"format": FORMAT, "files": {}})
-    if found["format"] != FORMAT:
-        raise NodeError(f"{_paths(folder)[1]} has format {found['format']!r}. Use the gapstrap that wrote it.")
-    return dict(found["files"])
+class Rename(TypedDict):
+    """The job has renamed a folder on this node, and the other nodes' files in it are yet to follow."""
+
+    to: str
+    attempt: str
+
+
+class Seal(TypedDict):
+    """The files of a save that was found finished."""
+
+    name: str
+    attempt: str
+    files: list[Version]
+    pointers: list[Version]
+    written: list[str]
+    """The ids of the files that this very save wrote, since a folder may hold others."""
+    order: list[int]
+    serial: int
+    """Grows with each seal of one name."""
+    is_rewrite: bool
+
+
+class Ledger(TypedDict):
+    format: int
+    folder: str
+    origin: str
+    serial: int
+    revision: int
+    attempts: dict[str, Attempt]
+    files: dict[str, Note]
+    """By path."""
+    renames: dict[str, Rename]
+    """By the folder's old path. The rest is by id."""
+    requests_read: list[str | int]
+    """The writer whose requests have been read, and how many."""
+    removals: dict[str, Removal]
+    backups: dict[str, Version]
+    seals: dict[str, Seal]
+
+
+def origin_and_serial(version: Version) -> tuple[str, int]:
+    origin, _, serial = version["id"].rpartition(".")
+    return origin, int(serial)
+
+
+def stamp_of(status: os.stat_result) -> list[int]:
+    return [status.st_size, status.st_mtime_ns]
+
+
+def read(folder: str, home: str) -> Ledger:
+    """Read the ledger in the store `home`, or begin one."""
+    copies = [data for place in (home, store.in_memory(home)) if (data := places.load(f"{place}/ledger.json"))]
+    for data in copies:
+        if data["format"] != FORMAT:
+            raise NodeError(f"{home}/ledger.json has format {data['format']!r}. Use the gapstrap that wrote it.")
+    if copies:
+        return cast(Ledger, max(copies, key=lambda data: int(data["revision"])))
+    return {
+        "format": FORMAT,
+        "folder": folder,
+        "origin": os.urandom(5).hex(),
+        "serial": 0,
+        "revision": 0,
+        "attempts": {},
+        "files": _notes_of_format_1(folder),
+        "renames": {},
+        "requests_read": ["", 0],
+        "removals": {},
+        "backups": {},
+        "seals": {},
+    }
+
+
+def write(ledger: Ledger, home: str) -> None:
+    """Store the ledger. While the disk is full, it stays in memory."""
+    ledger["revision"] += 1
+    try:
+        store.create(home)
+        places.save(f"{home}/ledger.json", ledger, is_durable=True)
+    except OSError:
+        places.save(f"{store.in_memory(home)}/ledger.json", ledger)
 
 
 @contextlib.contextmanager
-def editing(folder: str) -> Iterator[Notes]:
-    """What was noted before an error is kept."""
-    in_memory, on_disk = _paths(folder)
-    in_memory.parent.mkdir(parents=True, exist_ok=True)
-    with in_memory.with_suffix(".lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        notes = read(folder)
+def locked() -> Iterator[None]:
+    """Keep the user's other processes on this node off the ledgers. The lock needs no room on any disk."""
+    handle = os.open(places.stored(), os.O_RDONLY)
+    try:
+        fcntl.flock(handle, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(handle)
+
+
+@contextlib.contextmanager
+def editing(folder: str) -> Iterator[Ledger]:
+    """Give the ledger, and store it afterwards. What was noted before an error is kept."""
+    home = store.locate(folder)
+    with locked():
+        ledger = read(folder, home)
         try:
-            yield notes
+            yield ledger
         finally:
-            places.save(in_memory, data := {"format": FORMAT, "folder": folder, "files": notes})
-            with contextlib.suppress(OSError):
-                places.save(on_disk, data)
+            write(ledger, home)
 
 
-def note_for(path: Path, sha256: str, is_copy: bool, seal: str = "") -> Note:
-    status = path.stat()
-    return {"size": status.st_size, "mtime_ns": status.st_mtime_ns, "sha256": sha256, "is_copy": is_copy, "seal": seal}
-
-
-def holds(note: Note | None, status: os.stat_result) -> bool:
-    return bool(note and (note["size"], note["mtime_ns"]) == (status.st_size, status.st_mtime_ns))
-
-
-def is_own_copy(notes: Notes, folder: str, name: str) -> bool:
-    with contextlib.suppress(FileNotFoundError):
-        return holds(notes.get(name), Path(folder, name).lstat()) and notes[name]["is_copy"]
-    return False
+def _notes_of_format_1(folder: str) -> dict[str, Note]:
+    """Take over format 1. It did not tell a job's copies from those of `sync`, so all count as the user's."""
+    name = f"{store.key_of(folder)}.json"
+    paths = (places.runtime().with_name("checkpoints") / name, places.stored("checkpoints", name))
+    old: dict[str, Any] = next(filter(None, map(places.load, paths)), {"files": {}})
+    notes: dict[str, Note] = {}
+    for path, note in old["files"].items():
+        origin = BY_CONTENT + short_id([path, note["sha256"] or note["mtime_ns"]])
+        version = Version(
+            id=f"{origin}.1",
+            path=path,
+            clock={origin: 1},
+            attempt="",
+            place=0,
+            size=note["size"],
+            mtime_ns=note["mtime_ns"],
+            mode=0,  # The first scan reads the file, and fills in the rest.
+            shape="unknown",
+            engine=None,
+            text=None,
+            sha256=note["sha256"],
+        )
+        role: Role = "original"
+        if note["is_copy"]:
+            role = "sync" if note["size"] else "placeholder"
+        stamp = [note["size"], note["mtime_ns"]]
+        notes[path] = Note(version=version, stamp=stamp, role=role, is_open=False, is_settled=True)
+    return notes

@@ -1,16 +1,16 @@
-"""`gapstrap sync`: every complete checkpoint, and the files beside them, on every node."""
+"""`gapstrap sync`: every whole checkpoint, and the files beside them, in every node's folder. They are the user's."""
 
 from __future__ import annotations
 
-import posixpath
-from dataclasses import replace
-from typing import Iterator, Mapping, NamedTuple, Sequence
+from typing import Iterator, NamedTuple, Sequence
 
-from ..findings.finding import Finding, error, name_list, warning
-from . import changes
+from ..findings.finding import Finding, error, is_ok, name_list, warning
+from . import changes, conflicts
 from .disks import Disks
-from .formats import is_weights
-from .judge import SHARD, Checkpoint, Holders, files_of, versions
+from .fallback import describe
+from .handout import Handout
+from .saves import Save
+from .view import File, size_of
 
 
 class Synced(NamedTuple):
@@ -21,87 +21,109 @@ class Synced(NamedTuple):
 
 
 def sync(disks: Disks) -> Synced:
-    found = [disks.seal(item) if item.is_complete else item for item in disks.survey()]
-    pointers = {item.pointer for item in found} - {""}
-
-    def loose() -> dict[str, Holders]:
-        """What belongs to no checkpoint, without files that are being written."""
-        files = {path: holders for path, holders in files_of(disks.listings).items() if path not in pointers}
-        return {
-            path: holders
-            for path, holders in files.items()
-            if all(file["is_whole"] for file in holders.values()) and not any(item.has(path) for item in found)
-        }
-
-    if len(disks.names) > 1:
-        disks.hash(loose(), "")
-        disks.survey()
-    findings = list(_incomplete(disks, found))
-    whole, count, size = [], 0, 0
-    for name, files in [*((item.name, item.files) for item in found if item.is_complete), ("", loose())]:
-        wanted, conflicts = _plan(disks, files)
-        findings += conflicts
-        if all(conflict.severity != "error" for conflict in conflicts):
-            failures = disks.copy(files, wanted)
-            findings += [failure.finding for failure in failures.values()]
-            whole += [name] * bool(name and not failures)
-            copied = [path for disk, paths in wanted.items() if disk not in failures for path in paths]
-            count, size = count + len(copied), size + sum(next(iter(files[path].values()))["size"] for path in copied)
-    for pointer in sorted(pointers):
-        tags = [posixpath.basename(item.name) for item in found if item.pointer == pointer and item.name in whole]
-        findings += _point(disks, pointer, tags)
-    return Synced(whole, count, size, [*(failure.finding for failure in disks.failures.values()), *findings])
+    return _Sync(disks).run()
 
 
-def _incomplete(disks: Disks, found: Sequence[Checkpoint]) -> Iterator[Finding]:
-    """What a job's rotation has left of an older checkpoint is no fault. Trainer would resume from a newer one."""
-    for place, item in enumerate(found):
-        is_newest = not any(other.is_complete for other in found[:place])
-        is_last_hope = not any(other.is_complete for other in found)
-        if item.lacks and item.lacks[0].startswith("one version"):
-            yield from _plan(disks, item.files)[1]
-        elif item.lacks:
-            finding = disks.incomplete(item)
-            is_fault = is_newest and (item.was_finished or is_last_hope or not item.pointer)
-            yield (
-                finding
-                if is_fault
-                else replace(finding, severity="warning", evidence=f"{finding.evidence} It was not copied.")
-            )
+class _Sync:
+    def __init__(self, disks: Disks) -> None:
+        self.disks, self.found = disks, disks.survey(list(disks.disk_of))
+        self.view = self.found.view
+        self.places = {disk: place for place, disk in enumerate(disks.surveys)}
+        self.deciding = conflicts.deciding_saves(self.found)
+        self.writers = {survey["writer"] for survey in disks.surveys.values()} - {""}
+        self.findings: list[Finding] = []
+        self.whole: list[Save] = []
+        self.copied: list[File] = []
 
+    def run(self) -> Synced:
+        disks, found = self.disks, self.found
+        disks.mesh.each(self.places, lambda link: link.call(changes.record, disks.folder, self.view.attempts, {}))
+        for save in found.saves:
+            if save.is_checkpoint:
+                self._sync_save(save)
+        other = [file for save in found.saves if not save.is_checkpoint for file in save.files]
+        self._copy([file for file in (*other, *found.loose) if file.is_whole])
+        for path in found.pointers:
+            self.findings += self._sync_pointer(path)
+        findings = [*(failure.finding for failure in disks.failures.values()), *self.findings]
+        return Synced([save.label for save in self.whole], len(self.copied), size_of(self.copied), findings)
 
-def _plan(disks: Disks, files: Mapping[str, Holders]) -> tuple[dict[str, list[str]], list[Finding]]:
-    wanted: dict[str, list[str]] = {disk: [] for disk in disks.listings}
-    differing: dict[tuple[bool, tuple[str, ...]], list[str]] = {}
-    for path, holders in files.items():
-        present = {disk: file for disk in wanted if (file := disks.listings[disk]["files"].get(path))}
-        theirs = [
-            disk for disk, file in present.items() if disk not in holders and file["size"] and not file["is_copy"]
-        ]
-        for disk in wanted.keys() - holders.keys() - set(theirs):
-            wanted[disk].append(path)
-        if theirs or len(versions(holders)) > 1:
-            is_grave = bool(SHARD.search(path) or (theirs and is_weights(path)))
-            differing.setdefault((is_grave, tuple(theirs or holders)), []).append(path)
-    return wanted, [
-        (error if is_grave else warning)("checkpoint-conflict", hosts, f"Each node keeps its own {name_list(paths)}.")
-        for (is_grave, hosts), paths in differing.items()
-    ]
+    def _sync_save(self, save: Save) -> None:
+        is_being_written = save.attempt in self.writers and bool(save.fresh) and save.state != "finished"
+        if is_being_written or save.emptied_by("job") or not (save.disks or save.is_usable or save.lacks):
+            return
+        # A deletion stands, unless the user's own pointer still asks for the save, or the whole folder has gone.
+        removers = {disk for file in save.touched for disk in file.removed_by("user")}
+        is_asked_for = bool(self.found.pointers_to(save)) or all(map(self._is_empty, removers))
+        files = [*save.files, *(file for file in save.removed if is_asked_for and file.removed_by("user"))]
+        lost = [file.path for file in files if not file.is_available]
+        if lost and not save.lacks:
+            save.state, save.lacks = "lost", lost
+        if save.lacks and (is_asked_for or not save.emptied_by("user")):
+            self.findings.append(self._incomplete(save))
+        elif removers and not is_asked_for:
+            self.findings += conflicts.removals(save, self.disks.folder, self.places, "warning")
+        elif self._copy(files, undoes_removals=True):
+            self.whole.append(save)
 
+    def _is_empty(self, disk: str) -> bool:
+        return not self.view.ledgers[disk]["files"]
 
-def _point(disks: Disks, pointer: str, tags: Sequence[str]) -> Iterator[Finding]:
-    """The job's own `latest` goes to the other nodes. Where that is lost, they get the newest of the whole `tags`."""
-    holders = files_of(disks.listings).get(pointer, {})
-    named = {disk: file["text"] for disk, file in holders.items() if not file["is_copy"]}
-    if len(set(named.values())) > 1:
-        listed = ", ".join(f"{tag} on {disk}" for disk, tag in list(named.items())[:8])
-        evidence = f"{pointer} names {listed}, so ranks would resume at different steps."
-        yield error("checkpoint-conflict", named, evidence, "Remove the one that is out of date, and run sync again.")
-    elif named and (tag := next(iter(named.values()))) not in tags:
-        fix = f"To resume from the newest that is, write {tags[0]} there, and run sync again." if tags else ""
-        yield error("checkpoint-incomplete", named, f"{pointer} names {tag}, which is not whole on every node.", fix)
-    elif tags:
-        tag = next(iter(named.values()), tags[0])
-        behind = [disk for disk in disks.listings if disk not in holders or holders[disk]["text"] != tag]
-        failures = disks.mesh.each(behind, lambda link: link.call(changes.point_latest, disks.folder, pointer, tag))[1]
-        yield from (failure.finding for failure in failures.values())
+    def _incomplete(self, save: Save) -> Finding:
+        absent = list(self.disks.failures)
+        if save.state == "unfinished" and self.found.pointers_to(save):
+            save.state = "lost"
+        evidence = f"{describe(save, self.disks.folder, absent)} It was not copied."
+        fix = (
+            f"Bring back the node that wrote those files, and run `gapstrap sync {self.disks.folder}`. To do without "
+            "this checkpoint, move it out of the folder on every node."
+        )
+        return (error if save in self.deciding else warning)("checkpoint-incomplete", absent, evidence, fix)
+
+    def _copy(self, files: Sequence[File], undoes_removals: bool = False) -> bool:
+        """Bring the files to every disk, and tell whether all have them now."""
+        handout = Handout(self.disks, self.found, self.places)
+        handout.hash_rivals(files)
+        rivalries = list(conflicts.rivals(self.found, files, is_deciding=True))
+        self.findings += rivalries
+        if not is_ok(rivalries):
+            return False
+        for disk in self.places:
+            handout.wanted[disk] = handout.missing(disk, files, undoes_removals or self._is_empty(disk))
+        self.findings += handout.kept_files()
+        return self._deliver(handout, files) and not handout.in_the_way
+
+    def _deliver(self, handout: Handout, files: Sequence[File]) -> bool:
+        if len(self.places) > 1:
+            handout.relabel(files, "sync")
+        failures = self.disks.deliver(self.view, handout.wanted, "sync")
+        self.findings += [failure.finding for failure in failures.values()]
+        for disk, wanted in handout.wanted.items():
+            if disk not in failures:
+                self.copied += [file for file in wanted if not file.is_folder]
+        return not failures
+
+    def _sync_pointer(self, path: str) -> Iterator[Finding]:
+        pointer = self.found.pointers[path]
+        if pointer.is_removed or pointer.is_open:
+            return
+        if rivalry := conflicts.rival_pointers(self.found, path):
+            yield rivalry
+            return
+        named = self.found.by_name.get(self.found.targets.of(pointer.version))
+        if named and named.is_checkpoint and named not in self.whole:
+            if named.attempt not in self.writers:
+                like = [save.label for save in self.whole if save.is_like(named)]
+                fix = f"To resume from {like[0]}, write its name there, and run sync again." if like else ""
+                evidence = f"{path} names {named.label}, which is not whole on every node."
+                yield error("checkpoint-incomplete", pointer.folders, evidence, fix)
+            return
+        removers = [disk for disk in pointer.removed_by("user") if not self._is_empty(disk)]
+        has_original = any(note["role"] == "original" for note in pointer.folders.values())
+        if removers and not has_original:
+            evidence = f"{path} was removed on {name_list(removers)}, and was not put back."
+            yield warning("checkpoint-conflict", removers, evidence, "Remove it on all nodes, or write it anew on one.")
+            return
+        handout = Handout(self.disks, self.found, self.places)
+        handout.add_pointer(pointer)
+        self._deliver(handout, [pointer])

@@ -6,7 +6,7 @@ import argparse
 import os
 from pathlib import Path
 
-from ..checkpoints import listing
+from ..checkpoints import sharing
 from ..checkpoints import sync as syncing
 from ..checkpoints.disks import Disks
 from ..findings.finding import is_ok, name_list, printable, ranked, render
@@ -16,30 +16,31 @@ from ..transfer import gathering, offers, receiver
 from .selection import chosen_slots, listed_slots
 
 
+def _folder(options: argparse.Namespace) -> str:
+    return os.path.abspath(os.path.expanduser(str(options.folder)))
+
+
 def sync(mesh: Mesh, options: argparse.Namespace) -> int:
-    hosts, folder = list(chosen_slots(options.include, options.exclude)), os.path.abspath(options.folder)
-    modes, failures = mesh.each(hosts, lambda link: link.call(listing.mode_of, folder), lingering=6)
+    hosts, folder = list(chosen_slots(options.include, options.exclude)), _folder(options)
+    modes, failures = mesh.each(hosts, lambda link: link.call(sharing.mode_of, folder), lingering=6)
     if all(mode is None for mode in modes.values()):
         raise CannotRun(f"No node that answers has a folder {folder}.\nFix: name the folder of the checkpoints.")
     disks = Disks(mesh, list(modes), folder)
     disks.failures.update(failures)
     synced = syncing.sync(disks)
     findings = ranked(synced.findings)
-    where = f"{'all ' * (not disks.failures)}{len(disks.disk_of)} nodes"
-    where += ", which share the folder" * (len(disks.names) == 1 < len(disks.disk_of))
+    count = len(disks.disk_of)
+    where = "1 node" if count == 1 else f"{count} nodes" if disks.failures else f"all {count} nodes"
+    if len(disks.names) == 1 < count:
+        where += ", which share the folder"
     whole = f"Whole on {where}: {name_list(synced.whole)}." if synced.whole else "No checkpoint is whole."
-    print(
-        printable(
-            "\n\n".join(
-                filter(None, [render(findings), f"Copied {synced.files:,} files, {synced.size:,} bytes. {whole}"])
-            )
-        )
-    )
+    copied = f"Copied {synced.files:,} {'file' if synced.files == 1 else 'files'}, {synced.size:,} bytes."
+    print(printable("\n\n".join(filter(None, [render(findings), f"{copied} {whole}"]))))
     return 0 if is_ok(findings) else 1
 
 
 def pull(mesh: Mesh, options: argparse.Namespace) -> int:
-    folder, local = os.path.abspath(options.folder), Path(options.to).resolve()
+    folder, local = _folder(options), Path(options.to).resolve()
     if f"{local}/".startswith(f"{os.path.realpath(folder)}/"):
         raise CannotRun(f"{local} is inside {folder}.\nFix: name another folder with --to.")
     found, failures = mesh.each(listed_slots(), lambda link: link.call(offers.offers_in, folder), None)

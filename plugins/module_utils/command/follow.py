@@ -83,13 +83,15 @@ class Follower:
         self._silent: set[str] = set()
         self._answered: set[str] = set()
         self._has_ended = False
-        self._told = max((event["time"] for event in job["events"]), default=0) if offsets else 0
+        # A new run of a name has the earlier events in its record, before its own first one.
+        self._told = job["events"][-1]["time"] if offsets else job["started"] - 1e-6
         self._reported: list[dict[str, object]] = []
 
     def follow(self, is_enough: Callable[[Job], bool] = lambda _: False) -> Job:
         with self._mesh:
             while self.job["state"] in record.ACTIVE and not is_enough(self.job):
-                for host in record.nodes_of(self.job) if self.shown else [self.job["supervisor"]]:
+                is_all_needed = self.shown or (self._answered and not self._is_supervised) or self._silent
+                for host in record.members(self.job) if is_all_needed else self._heads:
                     if host not in self._readers:
                         self._readers[host] = threading.Thread(target=self._read, args=(host,), daemon=True)
                         self._readers[host].start()
@@ -97,7 +99,7 @@ class Follower:
                 self._print()
                 copies, silent = dict(self._copies), set(self._silent)
                 if copies and (self._is_supervised or self._answered >= self._readers.keys() - silent):
-                    self.job = lookup.settle(copies, silent)
+                    self.job = max(lookup.settle(copies, silent), self.job, key=record.age_order)
                 if self.job["state"] in record.ACTIVE:
                     self._tell()
             self._has_ended = True
@@ -110,9 +112,13 @@ class Follower:
 
     @property
     def _is_supervised(self) -> bool:
-        """While it is, the other nodes are not asked about the job."""
-        copy = self._copies.get(self.job["supervisor"])
-        return bool(copy and (copy["is_supervised"] or copy["job"]["state"] not in record.ACTIVE))
+        """While it is, only the nodes that can supervise are asked about the job."""
+        copies = filter(None, map(self._copies.get, self._heads))
+        return any(copy["has_standby"] or copy["job"]["state"] not in record.ACTIVE for copy in copies)
+
+    @property
+    def _heads(self) -> list[str]:
+        return [self.job["supervisor"], *self.job["standbys"]]
 
     def _read(self, host: str) -> None:
         name, generation, offset = self.job["name"], self.job["generation"], self.offsets.get(host, 0)
@@ -120,7 +126,7 @@ class Follower:
             has_ended, is_behind = self._has_ended, False
             try:
                 link = self._mesh.link(host, 10)
-                if host == self.job["supervisor"] or not self._is_supervised:
+                if host in self._heads or not self._is_supervised:
                     for copy in link.call(overview.copies, name):
                         if copy["job"]["generation"] >= generation:
                             self._copies[host] = copy

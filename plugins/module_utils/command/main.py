@@ -22,9 +22,9 @@ def main(argv: list[str]) -> int:
 
         keep(*rest)
     elif name == "_supervise":
-        from ..jobs.supervisor import supervise
+        from ..jobs.standby import stand_by
 
-        supervise(*rest)
+        stand_by(*rest)
     elif name in _ELSEWHERE:
         raise CannotRun(
             f"`gapstrap {name}` runs on the controller, and this is a node's own gapstrap.\n"

@@ -6,6 +6,8 @@ import argparse
 import math
 from typing import Callable, Sequence
 
+from ..jobs.record import NODE_TIMEOUT
+
 SUMMARIES = {
     "run": "Start a training job on the cluster, and follow its output.",
     "status": "Show your jobs and the nodes.",
@@ -25,6 +27,7 @@ EXAMPLES = {
     "diagnose": "train.log",
 }
 HANG_TIMEOUT = 300
+_NODE_TIMEOUT_HELP = f"With --restarts, how long ranks may wait for a silent node. Default {NODE_TIMEOUT}."
 
 
 def _at_least_zero(kind: Callable[[str], float]) -> Callable[[str], float]:
@@ -53,8 +56,9 @@ def parser_for(command: str) -> argparse.ArgumentParser:
         add("--detach", action="store_true", help="Return once the ranks have started.")
         add("--restarts", type=_at_least_zero(int), metavar="N", help="Start again after up to N faults.")
         add("--spare", action="append", default=[], metavar="HOST", help="A node that stands by. May be repeated.")
-        add("--checkpoints", metavar="DIR", help="Keep the job's checkpoints there on two nodes, and resume from them.")
+        add("--checkpoints", metavar="DIR", help="Where the script saves. Each save gets a backup on another node.")
         add("--hang-timeout", type=seconds, metavar="SECONDS", help=f"Default {HANG_TIMEOUT}. 0 looks for no hang.")
+        add("--node-timeout", type=seconds, metavar="SECONDS", help=_NODE_TIMEOUT_HELP)
         add("--resume", metavar="NAME", help="Start a job that has ended again, as it was asked for.")
         add("command", nargs="*", metavar="SCRIPT [ARGS]", help="All from the script on goes to the ranks as it is.")
     elif command == "status":
@@ -67,7 +71,7 @@ def parser_for(command: str) -> argparse.ArgumentParser:
     elif command == "stop":
         add("name", metavar="NAME")
         add(
-            "--grace", type=seconds, metavar="SECONDS", help="The time to save: 30, and more while ranks write to disk."
+            "--grace", type=seconds, metavar="SECONDS", help="A limit for the whole stop. By default, saves may finish."
         )
     elif command in ("sync", "pull"):
         add("folder", metavar="DIR")

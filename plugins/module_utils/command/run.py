@@ -3,80 +3,29 @@
 from __future__ import annotations
 
 import argparse
-import itertools
 import os
-import re
 import sys
-import time
-from pathlib import Path
-from typing import NamedTuple
+from dataclasses import replace
 
-from ..findings.finding import Finding, is_ok, ranked, render
-from ..jobs import control, lookup, record
+from ..findings.finding import Finding, is_ok, name_list, ranked, render, warning
+from ..jobs import clock, code, control, fitness, record, snapshot
 from ..jobs.mesh import Mesh
-from ..jobs.placement import place
-from ..jobs.record import Job, Spec
-from ..paths import COMMANDS, links_of
-from ..runtime.errors import CannotRun
-from .exports import exports_for
+from ..jobs.placement import Placement, place
+from ..jobs.record import Job
+from . import exports
 from .follow import FoldedTracebacks, Follower, say
-from .options import HANG_TIMEOUT
-from .selection import chosen_slots, known_hosts
-
-
-class _Request(NamedTuple):
-    name: str
-    spec: Spec
-    hosts: list[str]
-    spares: list[str]
-    earlier: Job | None
+from .request import Request, read_request
 
 
 def run(mesh: Mesh, options: argparse.Namespace) -> int:
-    name, spec, hosts, spares, earlier = _resumed(mesh, options) if options.resume else _fresh(mesh, options)
-    if earlier and earlier["state"] in record.ACTIVE:
-        raise CannotRun(f"A job named {name} is running.\nFix: choose another --name, or run `gapstrap stop {name}`.")
-    shell = options.controller["variables"] if options.controller else os.environ
-    exports, expanded = exports_for(spec["folder"], shell, spec["launcher"])
-    placed = place(mesh, name, spec, hosts, spares, {}, {})
-    notes = [
-        Finding(f.cause, "warning", f.hosts, f.evidence, "Nothing for now: a spare takes its place.")
-        for f in placed.replaced.values()
-    ]
-    findings = ranked([*notes, *placed.findings])
-    if not is_ok(findings):
-        print(f"{render(findings)}\n\nThe job was not started.", file=sys.stderr)
+    request = read_request(mesh, options)
+    job, name = submit(mesh, request), request.name
+    if not job:
         return 1
-    is_continued = earlier and earlier["spec"]["checkpoints"] == spec["checkpoints"] != ""
-    former = [*placed.replaced, *([*earlier["hosts"], *earlier["former"]] if earlier and is_continued else [])]
-    now = time.time()
-    job = Job(
-        format=record.FORMAT,
-        name=name,
-        generation=max(int(now), earlier["generation"] + 1 if earlier else 0),
-        revision=0,
-        spec=spec,
-        supervisor=mesh.here,
-        state="running",
-        hosts=placed.hosts,
-        spares=[*(host for host in spares if host not in placed.hosts), *placed.replaced],
-        former=[host for host in dict.fromkeys(former) if host not in placed.hosts],
-        restarts=0,
-        started=now,
-        launched=None,
-        training_since=None,
-        ended=None,
-        events=[{"time": now, "text": f"Starting {name}."}],
-        faults=[],
-        findings=[finding.as_json() for finding in findings],
-        points=[],
-        checkpoint="",
-    )
     mesh.close()
     suffix = options.controller["suffix"] if options.controller else ""
     hint = f"Follow it with `gapstrap logs {name} --follow{suffix}`, and end it with `gapstrap stop {name}{suffix}`."
     try:
-        control.start_supervisor(job, exports, expanded)
         if options.detach:
             job = Follower(mesh.nodes, job, None).follow(lambda job: bool(job["launched"] or job["restarts"]))
         else:
@@ -92,85 +41,94 @@ def run(mesh: Mesh, options: argparse.Namespace) -> int:
     return 0 if job["state"] == "finished" else 1
 
 
-def _fresh(mesh: Mesh, options: argparse.Namespace) -> _Request:
-    if not options.command:
-        raise CannotRun("No script is named.\nFix: run `gapstrap run [OPTIONS] SCRIPT [ARGS]`.")
-    folder, script = _folder(options), options.command[0]
-    if not os.path.isfile(os.path.join(folder, script)):
-        raise CannotRun(
-            f"There is no {os.path.join(folder, script)} on {mesh.here}.\n"
-            "Fix: name a Python script, and bring its folder to all nodes with `gapstrap push -i INVENTORY DIR`."
-        )
-    spares, chosen = known_hosts(options.spare), chosen_slots(options.include, options.exclude)
-    if both := [host for host in spares if host in chosen and options.include]:
-        raise CannotRun(f"{both[0]} is named both in --include and as a spare.\nFix: name it once.")
-    if not (slots := {host: own for host, own in chosen.items() if host not in spares}):
-        raise CannotRun("No node is left for the job.\nFix: name fewer with --exclude and --spare.")
-    spec = Spec(
-        folder=folder,
-        command=options.command,
-        environment=_environment(options.env),
-        launcher=options.launcher,
-        slots=list(slots.values()),
-        checkpoints=os.path.normpath(os.path.join(folder, options.checkpoints)) if options.checkpoints else "",
-        hang_timeout=HANG_TIMEOUT if options.hang_timeout is None else options.hang_timeout,
-        most_restarts=options.restarts or 0,
+def submit(mesh: Mesh, request: Request) -> Job | None:
+    """Check the nodes, and hand the job to its supervisor. Say why not, and return None, if it cannot start."""
+    placed = place(mesh, request.name, request.spec, request.hosts, request.spares, {}, {})
+    fix = "Nothing for now: a spare takes its place."
+    findings = [*(replace(item, severity="warning", fix=fix) for item in placed.replaced.values()), *placed.findings]
+    job = _record_for(mesh, request, placed)
+    if is_ok(findings):
+        findings += _keep_code(mesh, request, placed, job)
+    if not is_ok(findings):
+        print(f"{render(ranked(findings))}\n\nThe job was not started.", file=sys.stderr)
+        return None
+    job["findings"] = [finding.as_json() for finding in ranked(findings)]
+    job["supervisor"] = next(host for host in job["standbys"] if host in placed.fitnesses)
+    order = control.StandbyOrder(
+        generation=job["generation"],
+        exports=request.exports.values,
+        expanded=request.exports.expanded,
+        nodes={host: node.endpoint for host, node in mesh.nodes.items()},
     )
-    if spec["checkpoints"] and f"{folder}/".startswith(f"{spec['checkpoints'].rstrip('/')}/"):
-        raise CannotRun(
-            f"{spec['checkpoints']} holds the job's own folder.\nFix: name the folder of the checkpoints alone."
-        )
-    if options.name is None:
-        return _Request(_free_name(mesh, script), spec, list(slots), spares, None)
-    copies, silent = lookup.survey(mesh, lookup.checked_name(options.name))
-    return _Request(options.name, spec, list(slots), spares, lookup.settle(copies, silent) if copies else None)
+    mesh.link(job["supervisor"], 60).call(control.start_standby, job, order)
+    return job
 
 
-def _resumed(mesh: Mesh, options: argparse.Namespace) -> _Request:
-    if options.command or options.name or options.include or options.exclude or options.checkpoints or options.chdir:
-        raise CannotRun(
-            "--resume starts a job as it was asked for.\nFix: give it only --spare, --restarts, --hang-timeout, "
-            "--env and --detach. For other changes, type the whole command, with the same --name and --checkpoints."
-        )
-    earlier = lookup.find(mesh, options.resume)[0]
-    spec = earlier["spec"].copy()
-    spec["most_restarts"] = spec["most_restarts"] if options.restarts is None else options.restarts
-    spec["hang_timeout"] = spec["hang_timeout"] if options.hang_timeout is None else options.hang_timeout
-    spec["environment"] = spec["environment"] if options.env is None else _environment(options.env)
-    spares = [
-        host
-        for host in dict.fromkeys([*known_hosts(options.spare), *earlier["spares"]])
-        if host not in earlier["hosts"]
-    ]
-    return _Request(earlier["name"], spec, earlier["hosts"], spares, earlier)
+def _record_for(mesh: Mesh, request: Request, placed: Placement) -> Job:
+    now, earlier = clock.now(), request.earlier
+    job = record.new(request.name, max(int(now), earlier["generation"] + 1 if earlier else 0), request.spec, now)
+    former = list(placed.replaced)
+    if earlier:
+        job["events"] = list(earlier["events"])
+        if earlier["spec"]["checkpoints"] == request.spec["checkpoints"] != "":
+            former += [host for host in record.nodes_of(earlier) if host in mesh.nodes]
+            job["attempt"] = earlier["attempt"]
+        if request.is_resumed:
+            job.update({"points": earlier["points"], "saved": earlier["saved"]})
+    job["events"].append({"time": now, "text": f"{'Resuming' if request.is_resumed else 'Starting'} {request.name}."})
+    job["hosts"], job["variables"] = placed.hosts, exports.for_the_record(request.exports)
+    job["spares"] = [*(host for host in request.spares if host not in placed.hosts), *placed.replaced]
+    job["newcomers"] = [host for host in placed.hosts if host not in (*request.hosts, *former)]
+    job["former"] = [host for host in dict.fromkeys(former) if host not in placed.hosts]
+    job["standbys"] = record.choose_standbys(job["hosts"], job["spares"])
+    job["addresses"] = {
+        host: mesh.nodes[host].endpoint["address"] for host in record.members(job) if host in mesh.nodes
+    }
+    return job
 
 
-def _folder(options: argparse.Namespace) -> str:
-    """From the controller: its own folder where push has put that on the nodes, else the script's, else the home."""
-    if options.chdir or not options.controller:
-        return os.path.abspath(options.chdir or os.getcwd())
-    theirs, script = options.controller["folder"], options.command[0]
-    if os.path.isabs(script):
-        return str(theirs if script.startswith(f"{theirs}/") and theirs != "/" else os.path.dirname(script))
-    return str(theirs if os.path.isfile(os.path.join(theirs, script)) else Path.home())
+def _keep_code(mesh: Mesh, request: Request, placed: Placement, job: Job) -> list[Finding]:
+    """Give all of the job's nodes one copy of its code: the one that it began with, or else that of one host."""
+    name, nodes, earlier = request.name, list(placed.fitnesses), request.earlier
+    manifest = None
+    if earlier and request.is_resumed and earlier["code"]:
+        manifest, holders = code.find(mesh, name, earlier["code"], nodes)
+    if earlier and manifest:
+        job.update({"code": earlier["code"], "outside_modules": earlier["outside_modules"]})
+        source, findings = holders[0], _edits_since(mesh, placed.hosts, manifest)
+    else:
+        findings = list(fitness.script_findings({host: placed.fitnesses[host] for host in placed.hosts}, job["spec"]))
+        if findings:
+            return findings
+        job["code"], source = job["generation"], mesh.here if mesh.here in placed.hosts else placed.hosts[0]
+        manifest, findings = _take(mesh, request, source, placed.hosts)
+    failures = code.spread(mesh, name, job["code"], manifest, source, nodes)
+    return [*findings, *(problem.finding for host, problem in failures.items() if host in placed.hosts)]
 
 
-def _environment(project: str | None) -> str:
-    """Resolved now, so that restarts after an upgrade still use it."""
-    prefix = Path(sys.argv[0]).resolve().parents[1]
-    link = links_of(prefix, project)[0] if project else (COMMANDS / "deepspeed").resolve().parents[1]
-    if not (link / "bin/python").exists():
-        names = ", ".join(path.name.partition("-")[2] for path in sorted(prefix.glob("venv-*"))) or "none"
-        raise CannotRun(
-            f"This node has no environment {project or ''}.\nFix: name a bundle with --env. Installed: {names}."
-        )
-    return str(link.resolve())
-
-
-def _free_name(mesh: Mesh, script: str) -> str:
-    stem = re.sub(r"[^A-Za-z0-9_.-]+", "-", Path(script).stem).strip("_.-")[:50] or "job"
-    found = mesh.each(mesh.nodes, lambda link: link.call(record.names), lingering=lookup.LINGERING_SECONDS)[0]
-    taken = {name for names in found.values() for name in names}
-    return next(
-        name for name in itertools.chain([stem], (f"{stem}-{n}" for n in itertools.count(2))) if name not in taken
+def _take(mesh: Mesh, request: Request, source: str, hosts: list[str]) -> tuple[snapshot.Manifest, list[Finding]]:
+    spec, python_path = request.spec, request.exports.values.get("PYTHONPATH", "")
+    taken = mesh.link(source, 60).call(snapshot.take, spec["folder"], spec["command"], python_path, spec["checkpoints"])
+    manifest, findings = snapshot.settle(
+        taken, mesh.all(hosts, lambda link: link.call(snapshot.differences, taken["files"]))
     )
+    if request.is_resumed:
+        evidence = "No node has a copy of the code that the job began with, so it runs the code as it is now."
+        findings.append(warning("script-differs", [], evidence, "Nothing, if you have not changed it."))
+    if len(hosts) > 1 and mesh.link(source).call(code.loads_best_model, list(manifest["files"]), spec["command"]):
+        evidence = (
+            "With load_best_model_at_end, Trainer reads a checkpoint on every node, and local disks have only parts."
+        )
+        fix = "Nothing, if the nodes share the folder. Else turn it off, and load the best one after `gapstrap sync`."
+        findings.append(warning("checkpoint-incomplete", [], evidence, fix))
+    return manifest, findings
+
+
+def _edits_since(mesh: Mesh, hosts: list[str], manifest: snapshot.Manifest) -> list[Finding]:
+    found = mesh.all(hosts, lambda link: link.call(snapshot.differences, manifest["files"]))
+    edited = sorted({os.path.basename(path) for own in found.values() for path, sha256 in own.items() if sha256})
+    if not edited:
+        return []
+    evidence = f"The job resumes with the code that it began with. Since then, these have changed: {name_list(edited)}."
+    fix = "To run the new code, type the whole command again, with the same --name and --checkpoints."
+    return [warning("script-differs", [host for host, own in found.items() if any(own.values())], evidence, fix)]

@@ -24,6 +24,7 @@ def status(mesh: Mesh, options: argparse.Namespace) -> int:
     copies: dict[str, dict[str, overview.Copy]] = {}
     for host, account in found.items():
         for copy in account["copies"]:
+            copy["job"] = lookup.with_present_names(copy["job"], mesh)
             copies.setdefault(copy["job"]["name"], {})[host] = copy
     if name and not copies:
         away = f" No answer came from {name_list(list(failures))}." if failures else ""
@@ -55,6 +56,7 @@ def _job(job: Job, head: overview.Account | None, in_full: bool) -> dict[str, An
         "restarts": job["restarts"],
         "findings": job["findings"],
         "spares": job["spares"],
+        "supervisor": job["supervisor"],
         "script": job["spec"]["command"][0],
         "folder": job["spec"]["folder"],
         "ranks": sum(map(len, job["spec"]["slots"])),
@@ -64,6 +66,7 @@ def _job(job: Job, head: overview.Account | None, in_full: bool) -> dict[str, An
         "loss": loss,
         "has_loss": bool(job["points"]),
         "checkpoint": job["checkpoint"] or None,
+        "saved": job["saved"] or None,
         "faults": faults,
         "seconds_lost": lost,
         "training_share": training / max(end - job["started"], 1),

@@ -19,7 +19,7 @@ def render_status(report: Mapping[str, Sequence[Item]], in_full: bool) -> str:
     parts = [
         _table(("JOB", "STATE", "AGE", "NODES", "STEP", "LOSS", "RESTARTS", ""), rows) if jobs else "You have no job."
     ]
-    parts += _details(jobs[0]) if in_full else []
+    parts += _details(jobs[0]) if in_full else _unprotected(jobs)
     parts.append(_nodes(nodes))
     strays = [
         f"  {node['name']}: process {item['pid']} of {item['user']}, {item['program']}, for {duration(item['seconds'])}"
@@ -45,10 +45,12 @@ def _table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
 
 def _job_row(job: Item) -> list[str]:
     first = job["findings"][0] if job["findings"] else None
+    if job["state"] != "failed":  # What holds now comes before a fault that the job has got over.
+        first = next((item for item in job["findings"] if item["cause"] == "checkpoint-unprotected"), first)
     note = ""
     if job["state"] == "restarting" or (job["state"] in ACTIVE and "hanging" in job["events"][-1]["text"]):
         note = job["events"][-1]["text"]
-    elif first and job["state"] in ("failed", "running"):
+    elif first and (job["state"] in ("failed", "running") or first["cause"] == "checkpoint-unprotected"):
         note = f"{first['cause']}{' on ' * bool(first['hosts'])}{name_list(first['hosts'][:3])}"
     hosts = ",".join(job["hosts"]) if len(job["hosts"]) <= 3 else f"{job['hosts'][0]} and {len(job['hosts']) - 1} more"
     loss = "-" if not job["has_loss"] else "NaN" if job["loss"] is None else f"{job['loss']:.4g}"
@@ -90,10 +92,22 @@ def _node_row(node: Item) -> list[str]:
     return [node["name"], text, memory, f"{node['disk_free'] / 1e9:,.1f} GB", ", ".join(jobs)]
 
 
+def _unprotected(jobs: Sequence[Item]) -> list[str]:
+    """Say for each running job why its saves have no backup, if they have none."""
+    return [
+        f"{job['name']} is not protected: {item['evidence']}"
+        for job in jobs
+        for item in job["findings"]
+        if job["state"] in ACTIVE and item["cause"] == "checkpoint-unprotected"
+    ]
+
+
 def _details(job: Item) -> Iterator[str]:
     lost = f", and {duration(job['seconds_lost'])} were lost to faults" * bool(job["faults"])
     share = f"{job['training_share']:.0%} of its time went to training{lost}."
-    yield f"{job['script']} in {job['folder']}, with {job['ranks']} ranks. {share}"
+    ranks = "1 rank" if job["ranks"] == 1 else f"{job['ranks']} ranks"
+    supervisor = f" {job['supervisor']} supervises it." if job["state"] in ACTIVE else ""
+    yield f"{job['script']} in {job['folder']}, with {ranks}. {share}{supervisor}"
     yield "\n".join(f"{_clock(event['time'])}  {event['text']}" for event in job["events"][-_MOST_EVENTS:])
     rows = [
         [_clock(fault["time"]), fault["cause"], name_list(fault["hosts"]), duration(fault["seconds_lost"])]
@@ -101,7 +115,7 @@ def _details(job: Item) -> Iterator[str]:
     ]
     yield _table(("FAULT AT", "CAUSE", "NODES", "TIME LOST"), rows[-_MOST_EVENTS:]) if rows else ""
     yield plot(job["points"])
-    yield render(map(Finding.from_json, job["findings"][:5]))
+    yield render(map(Finding.from_json, job["findings"][:8]))
 
 
 def _clock(moment: float) -> str:

@@ -2,212 +2,276 @@
 
 from __future__ import annotations
 
-import time
+import contextlib
+import os
 from dataclasses import replace
 from typing import Callable, Literal, Mapping, NamedTuple, Sequence
 
+from ..checkpoints import ledger
 from ..facts.gpu_findings import gpu_findings
 from ..facts.gpu_health import read_health
-from ..findings.finding import Finding, error, name_list, ranked
-from . import control, failure, hangs
+from ..findings.finding import Finding, error, name_list, ranked, warning
+from . import clock, control, failure, fence
 from .chronicle import Chronicle
+from .control import Ranks, StandbyOrder, Stop
+from .copier import unprotected_save
+from .hang_watch import HangWatch
 from .launch import Launch
-from .mesh import CallFailed, Link, Mesh
-from .places import LEASE_SECONDS
+from .mesh import Link, Mesh
+from .progress import Progress
+from .stopping import Stopping
 from .watch import Watch
 
 _TICK_SECONDS = 0.1
-_STEADY_CHANGES = 5
-"""A job that logs no loss is training once its collectives have been counted so many times."""
 _LAUNCHERS_LINGER_SECONDS = 5
+_ANSWER_SECONDS = 6
+"""Once ranks have failed, a node that gives no answer for so long is the one that has died."""
+_NOTABLE_SILENCE_SECONDS = 10
 
 
 class Outcome(NamedTuple):
-    kind: Literal["finished", "stopped", "failed"]
+    kind: Literal["finished", "stopped", "failed", "unstarted"]
+    """An attempt is unstarted if its supervisor was lost in the middle of the launch."""
     findings: Sequence[Finding] = ()
 
 
 class Attempt:
     def __init__(
-        self,
-        mesh: Mesh,
-        chronicle: Chronicle,
-        watches: Mapping[str, Watch],
-        stop: Callable[[], Mapping[str, float | None] | None],
+        self, mesh: Mesh, chronicle: Chronicle, watches: Mapping[str, Watch], stop: Callable[[], Stop | None]
     ) -> None:
         """`stop` gives the user's request to stop, if there is one."""
-        self.mesh, self.chronicle, self.job, self.stop = mesh, chronicle, chronicle.job, stop
+        self.mesh, self.chronicle, self.job, self._stop_request = mesh, chronicle, chronicle.job, stop
         self.watches = {host: watches[host] for host in self.job["hosts"]}
-        self.number, self.has_trained = self.job["restarts"], False
-        self._begun = self._began_at = 0.0
-        self._last_point, self._loss_host = -1, ""
-        self._collectives, self._changes, self._looks = 0, 0, 0
-        self._has_news = self._is_reported = False
-        self._stillness = hangs.Stillness(self.job["spec"]["hang_timeout"], time.monotonic())
+        self._spares = [watches[host] for host in self.job["spares"]]
+        self.progress, self._hangs = Progress(chronicle), HangWatch(mesh, chronicle, self.ranks)
+        self.is_save_under_way: Callable[[], bool] = lambda: False
+        self.fenced = False
+        self.unanswered: list[str] = []
+        """The hosts that have not confirmed the end of their ranks."""
+        self._begun, self._began_at = clock.monotonic(), self.job["launched"] or clock.now()
+        self._is_adopted = True
+        self._silences: dict[str, Finding] = {}
+        self._has_warned_of_saves = False
 
-    def run(self, exports: dict[str, str], expanded: list[str]) -> Outcome:
-        try:
-            self._start(exports, expanded)
-        except CallFailed as problem:
-            self._begun = time.monotonic()
-            self._end()
-            return Outcome("failed", self._lost() or [problem.finding])
-        finished = None
-        while True:
-            ranks = self._ranks()
-            self._follow(ranks)
-            if (request := self.stop()) is not None:
-                self._stop(request["grace"])
-                return Outcome("stopped")
-            if len(ranks) == len(self.watches) and all(own["have_finished"] for own in ranks.values()):
-                finished = finished or time.monotonic()
-                if (
-                    all(own["result"] for own in ranks.values())
-                    or time.monotonic() > finished + _LAUNCHERS_LINGER_SECONDS
-                ):
-                    self._end()
-                    self._follow(self._ranks())
-                    return Outcome("finished")
-            elif any(map(self._has_failed, self.watches)):
-                self._end()
-                return Outcome("failed", self._explain())
-            elif hang := self._confirmed_hang(ranks):
-                self._end()
-                return Outcome("failed", [replace(hang, severity="error")])
-            time.sleep(_TICK_SECONDS)
-
-    def _start(self, exports: dict[str, str], expanded: list[str]) -> None:
+    def start(
+        self, order: StandbyOrder, attempt_id: str, history: Mapping[str, ledger.Attempt], recorders: Sequence[str]
+    ) -> Outcome | None:
+        """Launch the ranks. The `recorders` note what they write. Return the outcome if the launch fails."""
         job, hosts = self.job, self.job["hosts"]
-        port, self._began_at = self.mesh.link(hosts[0]).call(control.reserve_port), time.time()
+        self._is_adopted, job["saved_at"] = False, None
         address = self.mesh.nodes[hosts[0]].endpoint["address"]
+        port = self.mesh.link(hosts[0]).call(control.reserve_port)
+        self.chronicle.update(launches=job["launches"] + 1, attempt=attempt_id, phase="running", newcomers=[])
+        published = self.chronicle.board.job
 
         def start(link: Link) -> None:
             launch = Launch(
                 generation=job["generation"],
-                attempt=self.number,
+                attempt=attempt_id,
+                restart=job["restarts"],
+                can_restart=self._can_restart,
                 spec=job["spec"],
                 hosts=hosts,
                 place=hosts.index(link.host),
                 master_address=address,
                 master_port=port,
-                exports=exports,
-                expanded=expanded,
+                exports=order["exports"],
+                expanded=order["expanded"],
+                code=job["code"],
+                outside_modules=job["outside_modules"],
+                attempts=dict(history) if link.host in recorders else {},
+                shared_folder=job["shared_folder"],
             )
-            link.call(control.start_ranks, job["name"], launch)
+            link.call(control.start_ranks, published, launch)
 
-        self.mesh.all(hosts, start, 45)
-        self._begun = time.monotonic()
+        failures = self.mesh.each(hosts, start, 60)[1]
+        self._begun = clock.monotonic()
+        if not failures:
+            return None
+        self._end()
+        silent = [finding for finding in self._lost() if self.watches[finding.hosts[0]].is_failing]
+        return Outcome("failed", silent or ranked(problem.finding for problem in failures.values()))
+
+    def watch(self) -> Outcome:
+        finished_at = None
+        while True:
+            request, ranks = self._stop_request(), self.ranks()
+            self.progress.follow(ranks)
+            self._note_reports(ranks)
+            if request:
+                return self._stop(request)
+            if len(ranks) == len(self.watches) and all(own["have_finished"] for own in ranks.values()):
+                finished_at = finished_at or clock.monotonic()
+                has_lingered = clock.monotonic() > finished_at + _LAUNCHERS_LINGER_SECONDS
+                if has_lingered or all(own["result"] for own in ranks.values()):
+                    return self._finish()
+            elif self.job["phase"] == "ending" or any(map(self._has_failed, self.watches)) or self._is_node_lost(ranks):
+                was_launched = self.job["launched"] or not self._is_adopted
+                self._end()
+                return Outcome("failed", self._explain()) if was_launched else Outcome("unstarted")
+            elif self._note_silences():
+                self._hangs.forget()
+            elif hang := self._hangs.confirmed(self.progress.has_trained):
+                self._end()
+                return Outcome("failed", [replace(hang, severity="error")])
+            clock.sleep(_TICK_SECONDS)
+
+    @property
+    def _can_restart(self) -> bool:
+        return self.job["restarts"] < self.job["spec"]["most_restarts"]
 
     def _pulse(self, host: str) -> control.Pulse | None:
         watch = self.watches[host]
-        return watch.pulse if watch.asked > self._begun else None
+        return watch.pulse if watch.asked > self._begun and watch.pulse and not watch.pulse["is_superseded"] else None
 
-    def _ranks(self) -> dict[str, control.Ranks]:
+    def ranks(self) -> dict[str, Ranks]:
+        """Return each node's last report on this attempt."""
         found = {host: pulse["ranks"] for host in self.watches if (pulse := self._pulse(host))}
-        return {
-            host: own for host, own in found.items() if own and own["attempt"] == [self.job["generation"], self.number]
-        }
+        return {host: own for host, own in found.items() if own and own["attempt"] == self.job["attempt"]}
 
     def _has_failed(self, host: str) -> bool:
-        pulse = self._pulse(host)
-        own = pulse and pulse["ranks"]
-        if own and own["have_finished"]:
+        pulse, own = self._pulse(host), self.ranks().get(host)
+        if not pulse or (own and own["have_finished"]):
             return False
-        has_ended = pulse and (not pulse["is_kept"] or not own or own["failed_at"] or own["result"])
-        return bool(has_ended) or self.watches[host].is_lost
+        return not own or not pulse["is_kept"] or bool(own["failed_at"] or own["result"])
 
-    def _is_clear(self, host: str) -> bool:
+    def _is_node_lost(self, ranks: Mapping[str, Ranks]) -> bool:
+        """Tell whether a silent node has had its time. It has not while the other ranks' collectives advance."""
+        timeout = self.job["spec"]["node_timeout"]
+        silent = [host for host, watch in self.watches.items() if watch.silent_for > timeout]
+        silent = [host for host in silent if not (host in ranks and ranks[host]["have_finished"])]
+        if not silent or clock.monotonic() - self.progress.advanced_at <= timeout:
+            return False
+        answering = [host for host, watch in self.watches.items() if not watch.is_failing]
+        if answering and all(host in ranks and ranks[host]["have_finished"] for host in answering):
+            return True
+        # A supervisor that sees no rank may be the one that is cut off. It acts only if it can replace them all.
+        can_replace_all = sum(not watch.is_failing for watch in self._spares) >= len(self.watches)
+        return self._can_restart and (bool(answering) or can_replace_all)
+
+    def _note_silences(self) -> bool:
+        """Say which nodes do not answer, and tell whether there are any."""
+        for host, watch in self.watches.items():
+            if watch.silent_for > _NOTABLE_SILENCE_SECONDS and host not in self._silences:
+                fix = "Look at the node and its link. If it is dead, run `gapstrap stop` and then `run --resume`."
+                if self._can_restart:
+                    timeout = self.job["spec"]["node_timeout"]
+                    fix = f"Nothing. If it stays silent and the ranks stand still for {timeout:g} s, the job restarts."
+                self._silences[host] = warning("node-lost", [host], f"It gives no answer. {watch.problem}".strip(), fix)
+                self.chronicle.report([self._silences[host]])
+                self.chronicle.tell(f"{host} gives no answer. The ranks are left running.")
+            elif host in self._silences and not watch.is_failing:
+                self.chronicle.report([], withdrawn=[self._silences.pop(host)])
+                self.chronicle.tell(f"{host} answers again.")
+        return any(watch.is_failing for watch in self.watches.values())
+
+    def _note_reports(self, ranks: Mapping[str, Ranks]) -> None:
+        for host, own in ranks.items():
+            self._note_outside_modules(host, own["outside_modules"])
+            if own["saved_to"] and not self._has_warned_of_saves:
+                self._has_warned_of_saves = True
+                self.chronicle.report(unprotected_save(self.mesh, self.job, host, own["saved_to"]))
+
+    def _note_outside_modules(self, host: str, modules: Mapping[str, str]) -> None:
+        known = self.job["outside_modules"]
+        if modules.keys() - known.keys():
+            self.chronicle.update(outside_modules={**modules, **known})
+        if differing := [path for path, sha256 in modules.items() if known.get(path, sha256) != sha256]:
+            evidence = f"Its ranks have imported another {name_list(differing)} than the other nodes' have."
+            fix = f"Stop the job, and start it with {os.path.dirname(differing[0])} in PYTHONPATH, which it then keeps."
+            self.chronicle.report([warning("script-differs", [host], evidence, fix)])
+
+    def _is_clear(self, host: str, since: float) -> bool:
         pulse = self._pulse(host)
-        return bool(pulse and not pulse["is_kept"]) or self.watches[host].is_fenced
+        return bool(pulse and self.watches[host].asked > since and not pulse["is_kept"])
+
+    def _is_unanswered(self, host: str, since: float) -> bool:
+        watch = self.watches[host]
+        return watch.silent_for > _ANSWER_SECONDS or clock.monotonic() - max(watch.heard, since) > _ANSWER_SECONDS
 
     def _end(self) -> None:
-        """Returns when no rank can be running, also on a node that does not answer."""
-        self.chronicle.board.kill, ordered = self.number, time.monotonic()
-        while not all(self._is_clear(host) and (w.asked > ordered or w.is_fenced) for host, w in self.watches.items()):
-            time.sleep(_TICK_SECONDS)
-
-    def _stop(self, grace: float | None) -> None:
-        self.chronicle.tell("Stopping. The ranks have got SIGTERM, and time to save.")
-        self.mesh.each(self.watches, lambda link: link.call(control.ask_to_stop, self.job["name"], grace), lingering=3)
-        self.chronicle.board.kill = self.number  # It ends at once a node that has missed the request.
-        while not all(map(self._is_clear, self.watches)):
-            time.sleep(_TICK_SECONDS)
-
-    def _follow(self, ranks: Mapping[str, control.Ranks]) -> None:
-        job = self.job
-        if not job["launched"] and len(ranks) == len(self.watches) and all(own["have_begun"] for own in ranks.values()):
-            job["launched"] = time.time()
-            self._note_training()
-            self.chronicle.tell(
-                f"{sum(map(len, job['spec']['slots']))} ranks run on {name_list(job['hosts'])}.", "running"
+        """End the ranks on every node that answers. On a shared folder, also fence off those that do not."""
+        self.chronicle.update(phase="ending")
+        ordered, fenced_at = clock.monotonic(), None
+        while True:
+            self._stop_request()
+            remaining = [host for host in self.watches if not self._is_clear(host, ordered)]
+            is_late = clock.monotonic() > ordered + fence.WAIT_SECONDS or any(
+                w.is_failing for w in self.watches.values()
             )
-        self._loss_host = self._loss_host or next((host for host, own in ranks.items() if own["points"]), "")
-        for number, point in ranks[self._loss_host]["points"] if self._loss_host in ranks else ():
-            if number > self._last_point:
-                self._last_point, self._has_news = number, True
-                self.chronicle.add_point(point)
-        collectives = max((own["collectives"] for own in ranks.values()), default=0)
-        self._changes, self._collectives = self._changes + (collectives != self._collectives), collectives
-        if not self.has_trained and (self._last_point >= 0 or self._changes >= _STEADY_CHANGES):
-            self.has_trained = self._has_news = True
-            self._note_training()
-        self._has_news = self._has_news and not self.chronicle.store_progress()
+            if remaining and is_late and self.job["shared_folder"] and not fenced_at:
+                self._put_up_fence()
+                fenced_at = clock.monotonic()
+            is_fenced = not self.job["shared_folder"] or (
+                fenced_at and clock.monotonic() > fenced_at + fence.WAIT_SECONDS
+            )
+            if not remaining or (is_fenced and all(self._is_unanswered(host, ordered) for host in remaining)):
+                self.unanswered = remaining
+                return
+            clock.sleep(_TICK_SECONDS)
 
-    def _note_training(self) -> None:
-        """First when the ranks have started, and again at the first sign of a step."""
-        if self.job["faults"]:
-            self.job["faults"][-1]["resumed"] = time.time()
-        else:
-            self.job["training_since"] = time.time()
+    def _put_up_fence(self) -> None:
+        job, self.fenced = self.job, True
+        answering = [host for host, watch in self.watches.items() if not watch.is_failing]
+        with contextlib.suppress(OSError):
+            fence.put_up(job["shared_folder"], job["attempt"])
+        self.mesh.each(answering[:1], lambda link: link.call(fence.put_up, job["shared_folder"], job["attempt"]), 3)
 
-    def _confirmed_hang(self, ranks: Mapping[str, control.Ranks]) -> Finding | None:
-        job, stillness, now = self.job, self._stillness, time.monotonic()
-        is_due = stillness.is_due([own["activity"] for own in ranks.values()], now)
-        if self._is_reported and not stillness.looks:
-            self._is_reported = False
-            self.chronicle.tell("The job is making progress again.")
-        can_restart = job["restarts"] < job["spec"]["most_restarts"]
-        if not (is_due and job["launched"]) or (self._is_reported and not can_restart):
-            return None
-        self._looks += 1
-        views = self.mesh.each(ranks, lambda link: link.call(control.look, job["name"], self._looks), 45, lingering=8)[
-            0
-        ]
-        hang = hangs.judge(views, now - stillness.since)
-        is_confirmed = stillness.confirms(hang, self.has_trained)
-        if hang and not self._is_reported:
-            self._is_reported = True
-            self.chronicle.report([hang.finding])
-            self.chronicle.tell("The job may be hanging. It is left running.")
-        is_still = all(
-            own["activity"] == ranks[host]["activity"] for host, own in self._ranks().items() if host in ranks
-        )
-        return hang.finding if hang and is_confirmed and can_restart and is_still else None
+    def _finish(self) -> Outcome:
+        self._end()
+        ranks = self.ranks()
+        self.progress.follow(ranks)
+        self._note_reports(ranks)
+        if hosts := [host for host, own in ranks.items() if own["leftovers"]]:
+            stop = f"gapstrap stop {self.job['name']}"
+            self.chronicle.tell(f"The script has left processes running on {name_list(hosts)}. `{stop}` ends them.")
+        return Outcome("finished")
+
+    def _stop(self, request: Stop) -> Outcome:
+        board, began = self.chronicle.board, clock.monotonic()
+        stopping, board.stop, has_told = Stopping(request["grace"], began), "wait", False
+        clock.sleep(1)  # A save that has only just begun is not in the reports yet.
+        while not all(self._is_clear(host, began) or self._is_unanswered(host, began) for host in self.watches):
+            request = self._stop_request() or request
+            ranks = self.ranks()
+            self.progress.follow(ranks)
+            living = [own for host, own in ranks.items() if not self.watches[host].is_failing]
+            stopping.limit(request["grace"])
+            stage = stopping.advance(living, self.is_save_under_way(), clock.monotonic())
+            if stage == "wait" and not has_told:
+                has_told = True
+                self.chronicle.tell("Stopping, once the save that has begun is finished.")
+            elif stage == "term" and board.stop == "wait":
+                self.chronicle.tell("Stopping. The ranks have got SIGTERM, and time to save.")
+            board.stop = stage
+            clock.sleep(_TICK_SECONDS)
+        board.stop = "kill"
+        self._end()
+        return Outcome("stopped")
 
     def _lost(self) -> list[Finding]:
-        """Nodes that are silent, and those that were for long enough to end their ranks, or that have rebooted."""
-        ranks, reasons = self._ranks(), {}
+        """Name the nodes that are silent, those that were for long enough to end their ranks, and those rebooted."""
+        ranks, reasons = self.ranks(), {}
         for host, watch in self.watches.items():
-            own, pulse = ranks.get(host), self._pulse(host)
-            if watch.is_lost:
-                reasons[host] = f"It has not answered for {LEASE_SECONDS} s. {watch.problem}".strip()
+            own = ranks.get(host)
+            if host in self.unanswered:
+                reasons[host] = f"It has not answered for {clock.monotonic() - watch.heard:.0f} s. {watch.problem}"
             elif own and own["result"] == "cut-off":
-                reasons[host] = f"It was out of reach for {LEASE_SECONDS} s, and has ended its ranks."
-            elif self.job["launched"] and pulse and not (own and own["result"]):
+                reasons[host] = "It was out of reach, and has ended its ranks."
+            elif self.job["launched"] and (not own or own["result"] in (None, "vanished")):
                 reasons[host] = "All of the job's processes there have vanished, as at a reboot."
-        return ranked(error("node-lost", [host], reason) for host, reason in reasons.items())
+        return ranked(error("node-lost", [host], reason.strip()) for host, reason in reasons.items())
 
     def _explain(self) -> list[Finding]:
+        self.chronicle.report([], withdrawn=self._silences.values())
         if lost := self._lost():
             return lost
-        ranks, slots = self._ranks(), dict(zip(self.job["hosts"], self.job["spec"]["slots"]))
-        failed = sorted(
-            (host for host, own in ranks.items() if own["failed_at"]), key=lambda h: ranks[h]["failed_at"] or 0
-        )
-        found = failure.explain(self.mesh, self.job, ranks, failed)
-        if (hang := self._stillness.hang) and found[0].cause == "collective-timeout":
+        ranks, slots = self.ranks(), dict(zip(self.job["hosts"], self.job["spec"]["slots"]))
+        failed_at = {host: own["failed_at"] for host, own in ranks.items() if own["failed_at"]}
+        found = failure.explain(self.mesh, self.job, ranks, sorted(failed_at, key=lambda host: failed_at[host] or 0))
+        if (hang := self._hangs.stillness.hang) and found[0].cause == "collective-timeout":
             found[0] = replace(hang.finding, severity="error")
         healths = self.mesh.each(ranks, lambda link: link.call(read_health), lingering=8)[0]
-        seconds = time.time() - self._began_at
+        seconds = clock.now() - self._began_at
         gpus = [item for host, health in healths.items() for item in gpu_findings(host, health, slots[host], seconds)]
         return sorted([*gpus, *found], key=lambda finding: finding.severity != "error")

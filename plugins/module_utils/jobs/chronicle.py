@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import copy
+import json
 import threading
-import time
-from typing import Iterable, Sequence
+from typing import Any, Collection, Iterable, Sequence
 
 from ..findings.finding import Finding, name_list
-from . import record
+from . import clock, control, record
 from .record import Job, Point, State
 from .watch import Board
 
@@ -22,59 +21,71 @@ _LOCAL_SECONDS, _SHARED_SECONDS = 1, 30
 
 class Chronicle:
     def __init__(self, job: Job) -> None:
-        self.job, self.board = job, Board(copy.deepcopy(job))
+        self.job, self.board = job, Board(_copy_of(job))
         self._lock = threading.RLock()
         self._written = self._shared = 0.0
         self._stride, self._count = 1, 0
 
     def publish(self, everywhere: bool = True) -> None:
         with self._lock:
+            if self.board.is_closed:
+                return
             self.job["revision"] += 1
-            snapshot, self._written = copy.deepcopy(self.job), time.monotonic()
-            record.write(snapshot)
+            snapshot, self._written = _copy_of(self.job), clock.monotonic()
             if everywhere:
                 self.board.job, self._shared = snapshot, self._written
+            control.accept(snapshot)
+
+    def update(self, **changes: Any) -> None:
+        """Change the record, and publish it if that makes a difference."""
+        with self._lock:
+            fields: Any = self.job
+            if any(fields[key] != value for key, value in changes.items()):
+                fields.update(changes)
+                self.publish()
 
     def tell(self, text: str, state: State | None = None) -> None:
         with self._lock:
             events = self.job["events"]
-            events.append({"time": time.time(), "text": text})
+            events.append({"time": clock.now(), "text": text})
             del events[1 : max(1, len(events) - _MOST_EVENTS)]
             if state:
-                self.job.update({"state": state, "ended": None if state in record.ACTIVE else time.time()})
+                self.job.update({"state": state, "ended": None if state in record.ACTIVE else clock.now()})
             self.publish()
 
     def tell_of_checkpoint(self, text: str) -> None:
-        """It takes the place of the last one's, unless something else has happened since."""
+        """Record a checkpoint event, in the place of one directly before it."""
         with self._lock:
             if self.job["events"][-1]["text"].startswith(_CHECKPOINT):
                 self.job["events"].pop()
             self.tell(_CHECKPOINT + text)
 
-    def report(self, findings: Iterable[Finding], first: bool = False) -> None:
-        """A warning replaces an earlier one of its cause and hosts. What has ended the job goes `first`."""
+    def report(self, findings: Iterable[Finding], first: bool = False, withdrawn: Collection[Finding] = ()) -> None:
+        """Add findings, each in the place of one of its cause and hosts. What has ended the job goes `first`."""
         with self._lock:
-            new = [finding.as_json() for finding in findings]
+            new, gone = ([finding.as_json() for finding in group] for group in (findings, withdrawn))
+            present = [item for item in self.job["findings"] if item in new or item not in gone]
             alike = [(item["cause"], item["hosts"]) for item in new]
-            old = [item for item in self.job["findings"] if (item["cause"], item["hosts"]) not in alike]
-            merged = [*new, *old][:_MOST_FINDINGS] if first else [*old, *new][-_MOST_FINDINGS:]
-            if merged != self.job["findings"]:
-                self.job["findings"] = merged
-                self.publish()
+            others = [item for item in present if (item["cause"], item["hosts"]) not in alike]
+            if first:
+                present = [*new, *others][:_MOST_FINDINGS]
+            elif any(item not in present for item in new):
+                present = [*others, *new][-_MOST_FINDINGS:]
+            self.update(findings=present)
 
-    def add_fault(self, errors: Sequence[Finding], saved_at: float | None) -> str:
-        """Returns a sentence on it. With no checkpoint since the last start, all of that attempt is lost."""
-        job, cause, now = self.job, errors[0].cause, time.time()
+    def add_fault(self, errors: Sequence[Finding]) -> str:
+        """Record a fault, and return a sentence on it. With no checkpoint since the last start, all of it is lost."""
+        job, cause, now = self.job, errors[0].cause, clock.now()
         hosts = list(dict.fromkeys(host for finding in errors if finding.cause == cause for host in finding.hosts))
         began = job["faults"][-1]["resumed"] if job["faults"] else job["training_since"]
         with self._lock:
             job["faults"].append(
-                {"time": now, "cause": cause, "hosts": hosts, "saved": saved_at or began or now, "resumed": None}
+                {"time": now, "cause": cause, "hosts": hosts, "saved": job["saved_at"] or began or now, "resumed": None}
             )
-        return f"Fault: {cause}{f' on {name_list(hosts)}' * bool(hosts)}."
+        return f"Fault: {cause} on {name_list(hosts)}." if hosts else f"Fault: {cause}."
 
     def add_point(self, point: Point) -> None:
-        """The points thin out evenly as the job goes on. The last is always the newest."""
+        """Add a point. They thin out evenly as the job goes on, and the last is always the newest."""
         with self._lock:
             points = self.job["points"]
             if self._count % self._stride:
@@ -85,8 +96,14 @@ class Chronicle:
                 points[:], self._stride, self._count = [*points[:-1:2], point], 2 * self._stride, 0
 
     def store_progress(self) -> bool:
-        """False if it is too soon."""
-        now = time.monotonic()
-        if is_due := now - self._written > _LOCAL_SECONDS:
+        """Publish the points, and tell whether it did. It does not if it is too soon."""
+        now = clock.monotonic()
+        is_due = now - self._written > _LOCAL_SECONDS
+        if is_due:
             self.publish(now - self._shared > _SHARED_SECONDS)
         return is_due
+
+
+def _copy_of(job: Job) -> Job:
+    copied: Job = json.loads(json.dumps(job))
+    return copied

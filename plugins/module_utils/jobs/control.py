@@ -7,21 +7,22 @@ import os
 import re
 import resource
 import socket
-import time
-from pathlib import Path
-from typing import TYPE_CHECKING, Literal, TypedDict
+from typing import TYPE_CHECKING, Any, Literal, Sequence, TypedDict
 
 from ..runtime.errors import NodeError
-from . import places, record
-from .record import Job, Point
+from . import clock, mailbox, manager, places, record, unit_processes
+from .record import Authority, Job, Point
 
 if TYPE_CHECKING:
+    from ..transfer.endpoint import PeerEndpoint
     from .launch import Launch
     from .stacks import RankView
 
 GPU_CLAIM = "gapstrap-gpu-"
 """With a GPU's index, the name of a socket that its keeper holds. All users see it, also before the ranks do."""
-Result = Literal["finished", "failed", "stopped", "killed", "cut-off"]
+Result = Literal["finished", "failed", "stopped", "killed", "cut-off", "vanished"]
+StopStage = Literal["", "wait", "term", "kill"]
+"""A stop first waits for a save that has begun, then sends SIGTERM, and at last kills what is left."""
 # Plain `deepspeed` holds its port by the same name.
 _PORTS = range(29501, 29600)
 _OF_THE_LOGIN = re.compile(r"SSH_\w+|XDG_(SESSION_\w+|RUNTIME_DIR)|DBUS_\w+|(OLD)?PWD|SHLVL|_")
@@ -40,29 +41,62 @@ class Session(TypedDict):
 class Ranks(TypedDict):
     """The keeper's report."""
 
-    attempt: list[int]
-    """The generation, and the number within it."""
+    attempt: str
     have_begun: bool
     have_finished: bool
     failed_at: float | None
     result: Result | None
-    """Set once no process is left."""
+    """Set once no rank is left."""
     activity: int
     collectives: int
+    has_group: bool
+    """The ranks have set up torch's process group, and so cannot take a step without the others."""
+    is_saving: bool
+    """A rank is inside a function that saves, or has a file of weights open for writing."""
+    is_writing: bool
+    saved_to: str
+    """A file of weights that a rank has written outside the checkpoint folder."""
+    outside_modules: dict[str, str]
+    leftovers: int
+    """The processes that the script has left running at its end."""
     points: list[tuple[int, Point]]
     log_start: int
 
 
+class Orders(TypedDict):
+    attempt: str
+    """The one that may run."""
+    stop: StopStage
+
+
+class Stop(TypedDict):
+    generation: int
+    grace: float | None
+
+
 class Pulse(TypedDict):
-    clock: float
     ranks: Ranks | None
     is_kept: bool
-    stop: dict[str, float | None] | None
+    has_standby: bool
+    stop: Stop | None
     is_superseded: bool
 
 
+class StandbyOrder(TypedDict):
+    generation: int
+    exports: dict[str, str]
+    expanded: list[str]
+    nodes: dict[str, PeerEndpoint]
+
+
+class Inquiry(TypedDict):
+    job: Job | None
+    unheard_for: float | None
+    """The seconds since a supervisor last called here. None if nothing of the job runs here."""
+
+
 def reserve_port() -> int:
-    """It is held as long as this session."""
+    """Find a port for the ranks to meet at. It is held as long as this session."""
     reservation = socket.socket(socket.AF_UNIX)
     _reservations[:] = [reservation]
     for port in _PORTS:
@@ -73,96 +107,117 @@ def reserve_port() -> int:
     raise NodeError(f"All ports from {_PORTS[0]} to {_PORTS[-1]} are taken. `ss -ltnp` shows by what.")
 
 
-def start_supervisor(job: Job, exports: dict[str, str], expanded: list[str]) -> None:
-    folder = places.runtime(job["name"])
-    places.require_manager()
-    if places.is_held(folder / "supervisor.lock"):
-        raise NodeError(f"A job named {job['name']} is running.")
-    (folder / "stop").unlink(missing_ok=True)
-    _start(f"job@{job['name']}", folder / "supervise.json", {"job": job, "exports": exports, "expanded": expanded})
+def accept(job: Job) -> bool:
+    """Store a record, unless this node has a newer one. Tell whether its supervisor is still the job's."""
+    known = record.read(job["name"])
+    if not known or record.age_order(known) < record.age_order(job):
+        record.write(job)
+    return not known or record.authority(known) <= record.authority(job)
 
 
-def _start(unit: str, path: Path, order: object) -> None:
-    """The unit's process takes its order away once it holds its lock."""
-    places.save(path, order)
-    places.systemctl("restart", f"{unit}.service")
-    deadline = time.monotonic() + 25
-    while path.exists():
-        if time.monotonic() > deadline:
-            path.unlink(missing_ok=True)
-            raise NodeError(f"The unit {unit} did not start. As root, `journalctl _UID={os.getuid()}` shows why.")
-        time.sleep(0.02)
+def start_standby(job: Job, order: StandbyOrder) -> None:
+    if not accept(job):
+        raise NodeError(f"A later run of {job['name']} has taken this node.")
+    manager.start("job", job["name"], order)
 
 
-def start_ranks(name: str, launch: Launch) -> None:
-    folder = places.runtime(name)
-    if (known := record.read(name)) and known["generation"] > launch["generation"]:
+def start_ranks(job: Job, launch: Launch) -> None:
+    name = job["name"]
+    if not accept(job):
         raise NodeError(f"A later run of {name} has taken this node.")
-    places.systemctl("stop", f"ranks@{name}.service")
-    for order in ("kill", "look", "stacks.json"):
-        (folder / order).unlink(missing_ok=True)
+    orders = Orders(attempt=launch["attempt"], stop="")
+    if not clock.wait_until(lambda: mailbox.ask("keeper", name, {"orders": orders}) is None, 20):
+        raise NodeError(f"The ranks of an earlier start of {name} have not ended.")
+    manager.start("ranks", name, {"launch": launch, "session": _session(launch)})
+
+
+def _session(launch: Launch) -> Session:
     variables = {key: value for key, value in os.environ.items() if not _OF_THE_LOGIN.fullmatch(key)}
     for key, value in launch["exports"].items():
-        is_expanded = key in launch["expanded"]
-        variables[key] = (
-            re.sub(r"\$\{?(\w+)\}?", lambda found: variables.get(found[1], ""), value) if is_expanded else value
-        )
+        if key in launch["expanded"]:
+            value = re.sub(r"\$\{?(\w+)\}?", lambda found: variables.get(found[1], ""), value)
+        variables[key] = value
     numbers = [getattr(resource, f"RLIMIT_{limit}") for limit in _LIMITS]
     os.umask(umask := os.umask(0o077))
-    session = Session(variables=variables, limits=[(n, resource.getrlimit(n)[0]) for n in numbers], umask=umask)
-    state = Ranks(
-        attempt=[launch["generation"], launch["attempt"]],
-        have_begun=False,
-        have_finished=False,
-        failed_at=None,
-        result=None,
-        activity=0,
-        collectives=0,
-        points=[],
-        log_start=0,
-    )
-    places.save(folder / "state.json", state)
-    _start(f"ranks@{name}", folder / "launch.json", {"launch": launch, "session": session})
+    return Session(variables=variables, limits=[(n, resource.getrlimit(n)[0]) for n in numbers], umask=umask)
 
 
-def pulse(name: str, generation: int, heard: float | None, job: Job | None, kill: int | None) -> Pulse:
-    """Renew the lease, store the job's record if one is given, and end the ranks of the attempt `kill`.
-
-    The lease counts from `heard`, this node's own clock in its last reply. A call that was held up on the way therefore
-    cannot keep ranks alive for longer than the supervisor reckons.
-    """
-    folder, known = places.runtime(name), record.read(name)
-    places.require_manager()
-    is_superseded = bool(known and known["generation"] > generation)
-    ranks: Ranks | None = None
-    is_kept = places.is_held(folder / "keeper.lock")
-    if not is_superseded:
-        if job and (not known or known["generation"] < generation):
-            (folder / "stop").unlink(missing_ok=True)
-        if job and (not known or record.age_order(known) < record.age_order(job)):
-            record.write(job)
-        # A call that an old connection delivers late must not shorten the lease.
-        if heard is not None and places.lease_left(name) - places.LEASE_SECONDS < heard - time.monotonic() <= 0:
-            folder.mkdir(parents=True, exist_ok=True)
-            os.close(os.open(folder / "lease", os.O_CREAT))
-            os.utime(folder / "lease", (0, heard + places.LEASE_SECONDS))
-        ranks = places.load(folder / "state.json")
-        if ranks and kill is not None and ranks["attempt"] <= [generation, kill]:
-            (folder / "kill").touch()
-    stop = places.load(folder / "stop")
-    return {"clock": time.monotonic(), "ranks": ranks, "is_kept": is_kept, "stop": stop, "is_superseded": is_superseded}
+def pulse(name: str, caller: Sequence[Any], job: Job | None, orders: Orders) -> Pulse:
+    """Take the supervisor's record if it has a new one, pass on its orders, and tell how the ranks are."""
+    authority, known = Authority(*caller), record.read(name)
+    if known and record.authority(known) > authority:
+        if not record.authority(known).is_same_supervisor(authority):
+            return {"ranks": None, "is_kept": False, "has_standby": False, "stop": None, "is_superseded": True}
+        orders["attempt"] = record.allowed_attempt(known)  # The call has been overtaken by a launch.
+    elif job and (not known or record.age_order(known) < record.age_order(job)):
+        record.write(job)
+    kept = mailbox.ask("keeper", name, {"orders": orders})
+    ranks: Ranks | None = kept["ranks"] if kept else last_report(name)
+    if ranks and not kept and not ranks["result"] and ranks["attempt"] != orders["attempt"]:
+        _end_orphans(name, ranks)
+    try:
+        standby = mailbox.ask("supervisor", name, {"heard": True})
+    except OSError:  # It is there, and too busy to answer.
+        standby = {"generation": authority.generation}
+    return {
+        "ranks": ranks,
+        "is_kept": bool(kept),
+        "has_standby": bool(standby and standby["generation"] == authority.generation),
+        "stop": stop_request(name, authority.generation),
+        "is_superseded": False,
+    }
 
 
-def ask_to_stop(name: str, grace: float | None) -> None:
-    places.save(places.runtime(name) / "stop", {"grace": grace})
+def last_report(name: str) -> Ranks | None:
+    """Return what the last keeper here has left behind."""
+    reports = places.load_twice(name, "ranks.json")
+    return max(reports, key=lambda report: report["time"])["ranks"] if reports else None
+
+
+def store_report(name: str, ranks: Ranks) -> bool:
+    return places.save_twice(name, "ranks.json", {"time": clock.now(), "ranks": ranks})
+
+
+def _end_orphans(name: str, ranks: Ranks) -> None:
+    """End the ranks whose keeper has been killed."""
+    unit_processes.kill_all(lambda: unit_processes.members(name))
+    store_report(name, {**ranks, "result": "vanished"})
+
+
+def inquire(name: str) -> Inquiry:
+    """Tell a standby whether this node still hears from a supervisor."""
+    answers = [mailbox.ask("keeper", name), mailbox.ask("supervisor", name)]
+    unheard_for = min((answer["unheard_for"] for answer in answers if answer), default=None)
+    return {"job": record.read(name), "unheard_for": unheard_for}
+
+
+def ask_to_stop(name: str, stop: Stop) -> None:
+    places.save_twice(name, "stop.json", stop)
+    mailbox.ask("keeper", name, {"stop": stop})
+    mailbox.ask("supervisor", name, {"stop": stop})
+
+
+def stop_request(name: str, generation: int) -> Stop | None:
+    return next((stop for stop in places.load_twice(name, "stop.json") if stop["generation"] == generation), None)
+
+
+def end_remains(name: str) -> int:
+    """End what an ended job still has running here. Return how many processes that was."""
+    job = record.read(name)
+    if mailbox.ask("keeper", name) and not (job and record.allowed_attempt(job)):
+        mailbox.ask("keeper", name, {"orders": Orders(attempt="", stop="kill")})
+        clock.wait_until(lambda: not mailbox.is_there("keeper", name), 20)
+        return 1
+    count = len(unit_processes.leftovers(name))
+    unit_processes.kill_all(lambda: unit_processes.leftovers(name))
+    return count
 
 
 def look(name: str, number: int) -> list[RankView]:
-    """The keeper takes the stacks, since only it may read the ranks."""
-    folder, deadline = places.runtime(name), time.monotonic() + 40
-    places.save(folder / "look", number)
-    while places.is_held(folder / "keeper.lock") and time.monotonic() < deadline:
-        if (found := places.load(folder / "stacks.json")) and found["number"] == number:
-            return list(found["views"])
-        time.sleep(0.2)
+    """Return the ranks' stacks. The keeper takes them, since only it may read the ranks."""
+    deadline = clock.monotonic() + 40
+    while clock.monotonic() < deadline and (kept := mailbox.ask("keeper", name, {"look": number})):
+        if kept["views"] is not None:
+            return list(kept["views"])
+        clock.sleep(0.2)
     return []

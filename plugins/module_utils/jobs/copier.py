@@ -1,71 +1,154 @@
-"""Runs the mirror of a job's checkpoints beside an attempt, on connections of its own."""
+"""Runs the mirror of a job's checkpoints beside an attempt, on connections of its own, and tells how it fares."""
 
 from __future__ import annotations
 
-import contextlib
-import threading
-import time
+import os
 from typing import Mapping, Sequence
 
-from ..checkpoints import changes
+from ..checkpoints import changes, sharing
 from ..checkpoints.disks import Disks
-from ..checkpoints.judge import Checkpoint
-from ..checkpoints.mirror import Mirror
-from ..findings.finding import warning
+from ..checkpoints.mirror import Mirror, Training
+from ..findings.finding import Finding, warning
+from . import clock
 from .chronicle import Chronicle
 from .mesh import CallFailed, Mesh, Node
+from .progress import Progress
+from .record import Job
 
 _PAUSE_SECONDS = 0.5
+_SPARE_RETRY_SECONDS = 10
+_MOST_LAST_STEPS = 200
+_UNPROTECTED = "checkpoint-unprotected"
 
 
 class Copier:
-    def __init__(self, nodes: Mapping[str, Node], chronicle: Chronicle) -> None:
-        self.chronicle, self.job, self._mesh = chronicle, chronicle.job, Mesh(nodes)
-        self.saved_at: float | None = None
-        """When the newest checkpoint of this attempt was safe."""
-        self._ending, self._is_shared = threading.Event(), False
-        self._resumed_from = self.job["checkpoint"]
-        self._is_first = True
-        self._thread = threading.Thread(target=self._run, daemon=True)
-        self._thread.start()
+    def __init__(self, nodes: Mapping[str, Node], chronicle: Chronicle, progress: Progress) -> None:
+        self.chronicle, self.job, self.progress = chronicle, chronicle.job, progress
+        self._mesh = Mesh(nodes)
+        self._mirror: Mirror | None = None
+        self._made_at = 0.0
+        self._problems = [Finding.from_json(item) for item in self.job["findings"] if _is_passing(item)]
+        self._protected_id = self.job["began_with"]
+        self._is_ending, self._has_ended = False, False
+        clock.spawn(self._run)
 
-    def end(self, is_abandoned: bool) -> None:
-        """Once the ranks have ended. The last checkpoint gets its copies, unless a lost node would hold that up."""
-        if is_abandoned:
-            self._mesh.shut()
-        self._ending.set()
-        self._thread.join()
+    def is_save_under_way(self) -> bool:
+        return bool(self._mirror and self._mirror.is_save_under_way)
+
+    def abandon(self) -> None:
+        """Break off at once, also in the middle of a copy."""
+        self._is_ending = True
+        self._mesh.shut()
+        clock.wait_until(lambda: self._has_ended, 10)
+
+    def finish(self, has_finished: bool, can_wait: bool) -> None:
+        """Give the last checkpoint its backups once the job has ended, unless a lost node would hold that up."""
+        if not can_wait:
+            return
+        self._is_ending = True
+        clock.wait_until(lambda: self._has_ended, float("inf"))
+        training = Training(self.progress.steps, False, True, has_finished)
+        with self._mesh:
+            for _ in range(_MOST_LAST_STEPS):
+                if not self._step(training):
+                    break
+        mirror, job = self._mirror, self.job
+        if mirror and not mirror.has_files and self.progress.has_trained and has_finished and not job["saved"]:
+            evidence = f"The job has trained, and has saved nothing in {job['spec']['checkpoints']}."
+            fix = "Name the folder to which the script saves with --checkpoints."
+            self.chronicle.report([warning(_UNPROTECTED, [], evidence, fix)])
 
     def _run(self) -> None:
-        job, mirror = self.job, None
-        # A job on one node has its copies on a spare.
-        hosts: Sequence[str] = job["hosts"] if len(job["hosts"]) > 1 else [*job["hosts"], *job["spares"][:1]]
-        with self._mesh:
-            while True:
-                has_ended = self._ending.is_set()
-                with contextlib.suppress(CallFailed):  # The attempt will hear of a lost node by itself.
-                    mirror = mirror or self._mirror(hosts)
-                    while mirror.step(has_ended):
-                        pass
-                if has_ended:
-                    return
-                self._ending.wait(_PAUSE_SECONDS * (1 + len(hosts) / 8))
+        try:
+            while not self._is_ending:
+                began = clock.monotonic()
+                if not self._step(Training(self.progress.steps, self.progress.is_saving)):
+                    # A look at a large folder takes long, and is not to take more than a tenth of the time.
+                    pause = max(
+                        _PAUSE_SECONDS * (1 + len(self.job["hosts"]) / 8), min(9 * (clock.monotonic() - began), 10)
+                    )
+                    clock.wait_until(lambda: self._is_ending, pause, _PAUSE_SECONDS / 5)
+        finally:
+            self._has_ended = True
 
-    def _mirror(self, hosts: Sequence[str]) -> Mirror:
-        self._mesh.all(hosts, lambda link: link.call(changes.yield_to_training))
-        disks = Disks(self._mesh, hosts, self.job["spec"]["checkpoints"])
-        if disks.failures:
-            raise next(iter(disks.failures.values()))
-        self._is_shared = len(disks.names) < 2
-        if len(hosts) == 1:
-            evidence = "The job has one node and no spare, so no other node gets a copy of its checkpoints."
-            self.chronicle.report([warning("checkpoint-unprotected", hosts, evidence)])
-        return Mirror(disks, lambda finding: self.chronicle.report([finding]), self._note)
+    def _step(self, training: Training) -> bool:
+        """Do one piece of the mirror's work, and tell whether there is more. No failure of it ends the job."""
+        try:
+            mirror = self._current_mirror()
+            has_more = mirror.step(training)
+        except Exception as problem:
+            if not (self._is_ending and not training.has_ended):
+                self._report([_as_warning(problem)])
+            self._mirror = None
+            return False
+        self._note(mirror)
+        return has_more
 
-    def _note(self, checkpoint: Checkpoint) -> None:
-        is_old, self._is_first = self._is_first and checkpoint.name == self._resumed_from, False
-        if not is_old:
-            self.job["checkpoint"], self.saved_at = checkpoint.name, time.time()
-            self.chronicle.tell_of_checkpoint(
-                f"{checkpoint.name} is {'complete' if self._is_shared else 'on two nodes'}."
-            )
+    def _current_mirror(self) -> Mirror:
+        """A job on one node has its backups on a spare, so it looks for one again when it has none that answers."""
+        job, mirror = self.job, self._mirror
+        spares: Sequence[str] = job["spares"][:1] if len(job["hosts"]) == 1 else ()
+        if mirror and not (
+            spares and mirror.disks.failures and clock.monotonic() > self._made_at + _SPARE_RETRY_SECONDS
+        ):
+            return mirror
+        disks = Disks(self._mesh, job["hosts"], job["spec"]["checkpoints"], spares)
+        for host in job["hosts"]:
+            if host in disks.failures:
+                raise disks.failures[host]
+        self._mesh.each(disks.names, lambda link: link.call(changes.yield_to_training))
+        self._mirror, self._made_at = Mirror(disks, job["hosts"], job["attempt"]), clock.monotonic()
+        return self._mirror
+
+    def _note(self, mirror: Mirror) -> None:
+        job, disks, problems = self.job, mirror.disks, list(mirror.problems)
+        if len(disks.disk_of) == 1:
+            away = next((f" Its spare {host} gives no answer." for host in disks.failures), " It has no spare.")
+            evidence = f"The job has one node, so no other node gets a backup of its checkpoints.{away}"
+            problems.append(warning(_UNPROTECTED, job["hosts"], evidence))
+        self._report(problems)
+        if mirror.warnings:
+            self.chronicle.report(mirror.warnings[-1:] if len(mirror.warnings) > 5 else mirror.warnings)
+            mirror.warnings.clear()
+        saved, protected = mirror.saved, mirror.protected
+        if saved and saved.attempt == job["attempt"]:
+            self.chronicle.update(saved=saved.label)
+        if protected and protected.attempt == job["attempt"] and protected.id != self._protected_id:
+            self._protected_id = protected.id
+            job.update({"checkpoint": protected.label, "saved_at": clock.now()})
+            where = "is complete" if len(disks.names) == 1 else "is on two nodes"
+            self.chronicle.tell_of_checkpoint(f"{protected.label} {where}.")
+
+    def _report(self, problems: list[Finding]) -> None:
+        """Show why the job is not protected now, and take back what no longer holds."""
+        if problems != self._problems:
+            self.chronicle.report(problems, withdrawn=self._problems)
+            self._problems = problems
+
+
+def unprotected_save(mesh: Mesh, job: Job, host: str, path: str) -> list[Finding]:
+    """Warn of a save outside the checkpoint folder, unless another node has the same folder."""
+    folder, own = os.path.dirname(path), job["spec"]["checkpoints"]
+    peers = [other for other in (*job["hosts"], *job["spares"]) if other != host][:1]
+    modes = mesh.each(peers, lambda link: link.call(sharing.mode_of, folder), 5)[0]
+    if any(mode is not None for mode in modes.values()):
+        firsts = sharing.groups(mesh, [host, *peers], folder)[0]
+        if list(firsts.values()) == [host, host]:
+            return []
+    reason = f"it lies outside {own}" if own else "the job was started without --checkpoints"
+    evidence = f"The job has saved {path}. No other node gets a backup, since {reason}."
+    fix = "To protect the saves that the job resumes from, name their folder with --checkpoints."
+    return [warning(_UNPROTECTED, [host], evidence, fix)]
+
+
+def _is_passing(finding: Mapping[str, object]) -> bool:
+    """Tell whether a finding of an earlier attempt was about the state of its backups."""
+    return finding["cause"] == _UNPROTECTED and "--checkpoints" not in str(finding["fix"])
+
+
+def _as_warning(problem: Exception) -> Finding:
+    if isinstance(problem, CallFailed):
+        finding = problem.finding
+        return warning(_UNPROTECTED, finding.hosts, f"New saves get no backup. {finding.evidence}", finding.fix)
+    evidence = f"New saves get no backup, since gapstrap has failed: {problem!r}"
+    return warning(_UNPROTECTED, [], evidence, "Copy the checkpoints with `gapstrap sync`, and report this.")

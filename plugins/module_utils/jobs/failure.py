@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import heapq
+import os
 import re
-import tempfile
 from dataclasses import replace
 from typing import Iterator, Mapping, Sequence
 
 from ..diagnose.run import diagnose
 from ..diagnose.verdict import FITS_TOO
 from ..findings.finding import Finding, error
-from . import log_store, places
+from . import log_store
 from .control import Ranks
 from .lines import Line, parsed
 from .mesh import Link, Mesh
@@ -23,7 +23,15 @@ _LASTING = {
     *("script-error", "batch-config", "parallel-config", "module-missing", "abi-mismatch", "corrupt-file"),
     *("file-missing-on-node", "checkpoint-incomplete", "checkpoint-incompatible", "loss-diverged", "device-assert"),
     *("ddp-marked-twice", "unused-parameters", "multiple-models", "pipeline-world-size", "empty-batch"),
-    *("runtime-download", "launcher-env", "duplicate-gpu", "host-toolchain", "ninja-missing", "prebuilt-ops-mismatch"),
+    *(
+        "runtime-download",
+        "script-differs",
+        "launcher-env",
+        "duplicate-gpu",
+        "host-toolchain",
+        "ninja-missing",
+        "prebuilt-ops-mismatch",
+    ),
     *("cuda-toolkit-missing", "cuda-version-mismatch", "gpu-arch-mismatch", "nccl-unavailable"),
 }
 """A restart would meet these again."""
@@ -53,25 +61,26 @@ def explain(mesh: Mesh, job: Job, ranks: Mapping[str, Ranks], failed: Sequence[s
             )
         return list(parsed(link.host, "".join(texts)))
 
-    with tempfile.NamedTemporaryFile("w", dir=places.runtime(job["name"]), encoding="utf-8") as log:
-        log.write(f"Running on the following workers: {','.join(job['hosts'])}\n")
-        log.writelines(
-            f"{line.shown}\n" for line in heapq.merge(*mesh.each(ranks, tail, 10)[0].values(), key=Line.order)
-        )
-        log.flush()
-        found = [
-            finding
-            for finding in diagnose([log.name]).findings
-            if finding.severity == "error" or finding.cause != "unknown"
-        ]
+    lines = heapq.merge(*mesh.each(ranks, tail, 10)[0].values(), key=Line.order)
+    text = "".join(f"{line.shown}\n" for line in lines)
+    found = _diagnosed(f"Running on the following workers: {','.join(job['hosts'])}\n{text}")
     if not found or found[0].severity != "error":
         fix = f"`gapstrap logs {job['name']}` has their output."
         found.insert(0, error("unknown", failed[:1], "The ranks have ended, and their output shows no error.", fix))
     return list(_without_line_numbers(found, failed[:1]))
 
 
+def _diagnosed(text: str) -> list[Finding]:
+    """Diagnose a log through a file in memory, which needs no room on any disk."""
+    with open(os.memfd_create("log"), "w", encoding="utf-8") as log:
+        log.write(text)
+        log.flush()
+        findings = diagnose([f"/proc/self/fd/{log.fileno()}"]).findings
+    return [finding for finding in findings if finding.severity == "error" or finding.cause != "unknown"]
+
+
 def _without_line_numbers(findings: Sequence[Finding], culprits: Sequence[str]) -> Iterator[Finding]:
-    """They count in a text that the user never sees."""
+    """Strip line numbers, which refer to a merged log that the user never sees."""
     for finding in findings:
         evidence = re.sub(r"(?m)(^|(?<=such as ))line \d+: |, from line \d+", "", finding.evidence)
         is_first = finding is findings[0] and finding.cause != "collective-timeout"

@@ -12,16 +12,14 @@ from ..facts.gpu_findings import gpu_findings
 from ..facts.gpu_health import Health, read_health
 from ..facts.gpus import query
 from ..findings.blame import odd_ones
-from ..findings.finding import Finding, Severity, error
+from ..findings.finding import Finding, error
 from ..runtime.hashing import file_sha256
 from ..runtime.ranks import GPU_SERVICES
-from . import places
+from . import manager
 from .control import GPU_CLAIM
 from .overview import copies
 from .record import Spec
 
-_SETTINGS = re.compile(r"\.(json|ya?ml|toml|py)$")
-_LARGEST_SETTINGS = 1 << 20
 _IN_USE_MIB = 2048
 _PUSH = "Put the same folder on every node: `gapstrap push -i INVENTORY DIR --to {}`."
 
@@ -29,8 +27,8 @@ _PUSH = "Put the same folder on every node: `gapstrap push -i INVENTORY DIR --to
 class Fitness(TypedDict):
     has_folder: bool
     has_environment: bool
-    hashes: dict[str, str]
-    """Of the script, and of the settings files among its arguments."""
+    script: str
+    """Its hash, or empty."""
     health: Health
     busy: dict[str, str]
     """By the GPU's index, what uses it."""
@@ -39,20 +37,12 @@ class Fitness(TypedDict):
 
 
 def examine(name: str, spec: Spec) -> Fitness:
-    places.require_manager()
-    folder, (script, *arguments) = Path(spec["folder"]), spec["command"]
-    named = [word.rpartition("=")[2] for word in arguments if _SETTINGS.search(word)]
-    small = [
-        name for name in named if os.path.isfile(folder / name) and (folder / name).stat().st_size < _LARGEST_SETTINGS
-    ]
-    readable = [
-        name for name in (script, *small) if os.path.isfile(folder / name) and os.access(folder / name, os.R_OK)
-    ]
-    health = read_health()
+    manager.require()
+    script, health = Path(spec["folder"], spec["command"][0]), read_health()
     return {
-        "has_folder": os.access(folder, os.X_OK),
+        "has_folder": os.access(spec["folder"], os.X_OK),
         "has_environment": Path(spec["environment"], "bin/python").exists(),
-        "hashes": {name: file_sha256(folder / name) for name in readable},
+        "script": file_sha256(script) if script.is_file() and os.access(script, os.R_OK) else "",
         "health": health,
         "busy": _busy(health) if health["gpus"] else {},
         "rivals": [
@@ -60,9 +50,15 @@ def examine(name: str, spec: Spec) -> Fitness:
             for copy in copies()
             if copy["has_ranks"]
             and copy["job"]["name"] != name
-            and copy["job"]["spec"]["checkpoints"] == spec["checkpoints"] != ""
+            and _overlap(copy["job"]["spec"]["checkpoints"], spec["checkpoints"])
         ],
     }
+
+
+def _overlap(first: str, second: str) -> bool:
+    """Tell whether one of two folders is the other or lies in it, through whatever links."""
+    outer, inner = sorted((f"{os.path.realpath(folder)}/" for folder in (first, second)), key=len)
+    return bool(first and second) and inner.startswith(outer)
 
 
 def _busy(health: Health) -> dict[str, str]:
@@ -82,12 +78,11 @@ def _busy(health: Health) -> dict[str, str]:
 
 def own_findings(host: str, found: Fitness, spec: Spec, slots: Sequence[int], has_gpus: bool) -> Iterator[Finding]:
     """`has_gpus` tells whether the job's other nodes do."""
-    script, gpus = spec["command"][0], found["health"]["gpus"]
+    gpus = found["health"]["gpus"]
     if not found["has_environment"]:
         yield error("remote-path-missing", [host], f"The environment {spec['environment']} is not there.")
-    if not found["has_folder"] or script not in found["hashes"]:
-        absent = os.path.join(spec["folder"], script) if found["has_folder"] else spec["folder"]
-        evidence = f"{absent} is not there, or you may not read it."
+    if not found["has_folder"]:
+        evidence = f"{spec['folder']} is not there, or you may not read it."
         yield error("remote-path-missing", [host], evidence, _PUSH.format(spec["folder"]))
     for rival in found["rivals"]:
         evidence = f"The job {rival} writes its checkpoints to {spec['checkpoints']} too."
@@ -102,20 +97,11 @@ def own_findings(host: str, found: Fitness, spec: Spec, slots: Sequence[int], ha
         yield error("gpu-busy", [host], "\n".join(taken), fix)
 
 
-def difference_findings(found: Mapping[str, Fitness], spec: Spec, usual: Mapping[str, str]) -> Iterator[Finding]:
-    """`usual` has the hashes that the job began with. An argument may name an output, so that is only a warning."""
-    script = spec["command"][0]
-    for name in dict.fromkeys(name for fitness in found.values() for name in fitness["hashes"]):
-        hashes = {host: fitness["hashes"].get(name, "") for host, fitness in found.items()}
-        if name == script:
-            hashes = {host: value for host, value in hashes.items() if value}
-        odd, common = odd_ones(hashes)
-        if odd and common is None and name in usual:
-            odd = [host for host in hashes if hashes[host] != usual[name]]
-        if odd:
-            yield differs(odd, name, spec, "error" if name == script else "warning")
-
-
-def differs(hosts: Sequence[str], name: str, spec: Spec, severity: Severity) -> Finding:
-    evidence = f"{name} is not the same as on the other nodes."
-    return Finding("script-differs", severity, tuple(hosts), evidence, _PUSH.format(spec["folder"]))
+def script_findings(found: Mapping[str, Fitness], spec: Spec) -> Iterator[Finding]:
+    """Check a new job's script. Once it has begun, a job has its own copy."""
+    script, fix = spec["command"][0], _PUSH.format(spec["folder"])
+    if absent := [host for host, fitness in found.items() if fitness["has_folder"] and not fitness["script"]]:
+        evidence = f"{os.path.join(spec['folder'], script)} is not there, or you may not read it."
+        yield error("remote-path-missing", absent, evidence, fix)
+    if odd := odd_ones({host: fitness["script"] for host, fitness in found.items() if fitness["script"]})[0]:
+        yield error("script-differs", odd, f"{script} is not the same as on the other nodes.", fix)

@@ -1,201 +1,159 @@
-"""Runs one node's launcher as the unit ranks@NAME, and ends all of the unit's processes when the time has come."""
+"""Keeps one node's ranks as the unit ranks@NAME, and decides when they end. Silence alone is never a reason."""
 
 from __future__ import annotations
 
 import contextlib
-import os
-import re
-import resource
-import shutil
-import signal
-import socket
-import subprocess
-import threading
-import time
-from collections import deque
-from pathlib import Path
+from typing import Any, Mapping
 
-from ..changes.files import attribute
-from ..runtime.ranks import PROC, job_of, status_of
-from . import log_store, places, reporter, stacks
-from .control import GPU_CLAIM, Ranks, Result, Session
-from .launch import Launch, launcher_command, own_ranks, rank_script
-from .output import Output
+from ..checkpoints.scan import Recording
+from ..runtime.errors import NodeError
+from . import clock, control, fence, mailbox, manager
+from .control import Orders, Ranks, Result, Session, Stop, StopStage
+from .launch import Launch
+from .rank_processes import RankProcesses
+from .stacks import RankView
+from .stopping import Stopping
 
 _TICK_SECONDS = 0.25
 _LAST_WORDS_SECONDS = 2
 """After one rank has failed, the others get so long to print why they did."""
-_GRACE_SECONDS = 30
-_LONGEST_SAVE_SECONDS = 900
-_DISK_WINDOW_SECONDS = 10
+_ALONE_SECONDS = 10
+"""With no word from a supervisor for so long, a keeper carries out a stop by itself."""
+_RENEW_SECONDS = 10
 
 
 def keep(name: str) -> None:
-    folder = places.runtime(name)
-    places.hold(folder / "keeper.lock")
-    order = places.load(folder / "launch.json")
-    (folder / "launch.json").unlink()
-    Keeper(name, order["launch"], order["session"]).run()
+    order = manager.read_order("ranks", name)
+    if order:
+        manager.drop_order("ranks", name)
+        Keeper(name, order["launch"], order["session"]).run()
 
 
 class Keeper:
     def __init__(self, name: str, launch: Launch, session: Session) -> None:
-        self.name, self.launch, self.session = name, launch, session
-        self.folder, self.ranks = places.runtime(name), own_ranks(launch)
-        self.files = self.folder / "ranks"
-        self.state: Ranks = places.load(self.folder / "state.json")
-        self._claims: list[socket.socket] = []
-        self._disk: deque[tuple[float, int]] = deque([(time.monotonic(), 0)])
-        self._disk_work, self._oom_kills = 0, _oom_kills()
-        self._stop_began: float | None = None
+        self.name, self.launch = name, launch
+        self.processes = RankProcesses(name, launch, session)
+        self.report: Ranks = self.processes.report()
+        self._orders = Orders(attempt=launch["attempt"], stop="")
+        self._stop: Stop | None = None
+        self._stopping: Stopping | None = None
+        self._heard_at = self._moved_at = self._renewed_at = clock.monotonic()
+        self._is_terminated = self._is_fenced = False
+        self._look: tuple[int, list[RankView] | None] = (0, None)
+        self._recording: Recording | None = None
 
     def run(self) -> None:
-        os.chdir(self.launch["spec"]["environment"])
-        os.umask(self.session["umask"])
-        launcher = self._start()
-        while not (result := self._result(launcher)):
-            self._report()
-            time.sleep(_TICK_SECONDS)
+        close_mailbox = mailbox.serve("keeper", self.name, self._answer)
+        control.store_report(self.name, self.report)
+        manager.note_start("ranks", self.name)
+        self._begin_recording()
+        if self.launch["shared_folder"]:
+            clock.spawn(self._watch_fence)
+        result = self._keep()
+        if self._recording:
+            with contextlib.suppress(OSError, NodeError):
+                self._recording.end(has_finished=result == "finished")
+        self.report = {**self.processes.report(), "failed_at": self.report["failed_at"], "result": result}
+        # With both disks full, the report lives only here, and the supervisor still has to read it.
+        clock.wait_until(lambda: control.store_report(self.name, self.report) or not self._may_run, 3600, 1)
+        close_mailbox()
+        self.processes.attend_leftovers()
+
+    def _keep(self) -> Result:
+        try:
+            self.processes.start(self._recording.path if self._recording else "")
+            while not (result := self._result()):
+                clock.sleep(_TICK_SECONDS)
+                self._update_report()
+        except OSError as problem:
+            self.processes.say(f"gapstrap: the ranks could not be started: {problem}")
+            result = "failed"
         if result == "failed":
-            self.state["failed_at"] = time.time()
-            self._report()
-            time.sleep(_LAST_WORDS_SECONDS)
-        codes = self._numbers("exit")
-        self._kill_all()
-        self.output.finish()
-        for rank, code in codes.items() if result == "failed" else ():
-            if code:
-                self.output.say(f"rank {rank} exits with return code = {128 - code if 128 < code < 160 else code}")
-        if result == "failed" and 128 + signal.SIGKILL in codes.values():
-            by_kernel = _oom_kills() > self._oom_kills
-            self.output.say("Out of memory: Killed a process" if by_kernel else "The kernel killed nothing for memory.")
+            self.report["failed_at"] = self.report["failed_at"] or clock.now()
+            clock.sleep(_LAST_WORDS_SECONDS)
         if result == "cut-off":
-            self.output.say("gapstrap: the supervisor has not been heard from, so this node has ended its ranks.")
-        self.state["result"] = result
-        self._report()
+            self.processes.say("gapstrap: the supervisor has not been heard from, so this node has ended its ranks.")
+        self.processes.end(result)
+        return result
 
-    def _start(self) -> subprocess.Popen[bytes]:
-        spec = self.launch["spec"]
-        shutil.rmtree(self.files, ignore_errors=True)
-        self.files.mkdir()
-        (self.files / "rank.sh").write_bytes(os.fsencode(rank_script(self.launch, self.files)))
-        (self.files / "reporter.py").write_text(vars(reporter)["__loader__"].get_source(reporter.__name__))
-        pipes = {}
-        for label in (log_store.LAUNCHER, *map(str, self.ranks)):
-            os.mkfifo(self.files / f"{label}.out")
-            pipes[label] = os.open(self.files / f"{label}.out", os.O_RDWR)
-        with contextlib.suppress(OSError):
-            log_store.prune()
-        writer = log_store.Writer(places.log_folder(self.name, self.launch["generation"]))
-        self.state["log_start"], self.output = writer.offset, Output(writer, pipes)
-        slots = spec["slots"][self.launch["place"]]
-        for slot in slots:
-            self._claims.append(socket.socket(socket.AF_UNIX))
-            with contextlib.suppress(OSError):  # Nodes with no GPU can be shared.
-                self._claims[-1].bind(f"\0{GPU_CLAIM}{slot}")
-        for number, soft in self.session["limits"]:
-            hard = resource.getrlimit(number)[1]
-            fits = hard == resource.RLIM_INFINITY or 0 <= soft <= hard
-            resource.setrlimit(number, (soft if fits else hard, hard))
-        variables = {
-            **self.session["variables"],
-            "CUDA_VISIBLE_DEVICES": ",".join(map(str, slots)),
-            "GAPSTRAP_KEEPER": str(os.getpid()),
-            "GAPSTRAP_RESTARTS": str(self.launch["attempt"]),
-        }
-        argv, out = launcher_command(self.launch, self.files / "rank.sh"), pipes[log_store.LAUNCHER]
-        return subprocess.Popen(
-            argv, stdin=subprocess.DEVNULL, stdout=out, stderr=out, cwd=spec["folder"], env=variables
-        )
+    def _begin_recording(self) -> None:
+        """Ranks run even if their folder cannot be recorded. The supervisor then says that they are not protected."""
+        launch = self.launch
+        if launch["attempts"]:
+            with contextlib.suppress(OSError, NodeError):
+                folder = launch["spec"]["checkpoints"]
+                self._recording = Recording(folder, launch["attempts"], launch["attempt"], launch["place"])
 
-    def _result(self, launcher: subprocess.Popen[bytes]) -> Result | None:
-        has_ended, codes = launcher.poll() is not None, self._numbers("exit")
-        if list(codes.values()) == [0] * len(self.ranks) and self._stop_began is None:
+    def _answer(self, question: Mapping[str, Any] | None) -> dict[str, object]:
+        question = question or {}
+        if "orders" in question:
+            self._heard_at = clock.monotonic()
+            if self._may_run:  # An order to end is never taken back.
+                self._orders = question["orders"]
+        if "stop" in question and question["stop"]["generation"] == self.launch["generation"]:
+            self._stop = question["stop"]
+        if "look" in question and question["look"] != self._look[0]:
+            self._look = (question["look"], None)
+            clock.spawn(self._take_stacks)
+        views = self._look[1] if "look" in question else None
+        return {"ranks": self.report, "views": views, "unheard_for": clock.monotonic() - self._heard_at}
+
+    def _take_stacks(self) -> None:
+        self._look = (self._look[0], self.processes.look())
+
+    def _watch_fence(self) -> None:
+        """Look in a thread of its own, since a shared folder can hang."""
+        while not self.report["result"] and not self._is_fenced:
+            self._is_fenced = fence.is_up(self.launch["shared_folder"], self.launch["attempt"])
+            clock.sleep(0 if self._is_fenced else fence.LOOK_SECONDS)
+
+    def _update_report(self) -> None:
+        report, now = self.processes.report(), clock.monotonic()
+        if report["activity"] != self.report["activity"] or not report["collectives"]:
+            self._moved_at = now
+        self.report = {**report, "failed_at": self.report["failed_at"]}
+        if self._recording and now - self._renewed_at > _RENEW_SECONDS:
+            self._renewed_at = now
+            clock.spawn(self._recording.renew)
+
+    @property
+    def _may_run(self) -> bool:
+        return self._orders["attempt"] == self.launch["attempt"]
+
+    def _result(self) -> Result | None:
+        """Return how the ranks have ended or are to end, or None if they go on."""
+        processes, stage = self.processes, self._stop_stage()
+        if self.report["have_finished"] and not self._is_terminated:
             # torchrun's agent may hold the store that other nodes' ranks still use.
-            self.state["have_finished"] = True
-            is_over = any((self.folder / order).exists() for order in ("kill", "stop"))
-            return "finished" if has_ended or is_over or places.lease_left(self.name) <= 0 else None
-        if (stop := places.load(self.folder / "stop")) is not None:
-            return self._stopping(stop["grace"], codes)
-        if places.lease_left(self.name) <= 0:
+            is_over = processes.launcher_has_ended() or not self._may_run or stage in ("term", "kill")
+            return "finished" if is_over else None
+        if self._is_fenced or self._is_abandoned():
             return "cut-off"
-        if any(codes.values()) or has_ended:
+        if stage:
+            return self._carry_out_stop(stage)
+        if processes.has_failed():
             return "failed"
-        return "killed" if (self.folder / "kill").exists() else None
+        return None if self._may_run else "killed"
 
-    def _stopping(self, grace: float | None, codes: dict[int, int]) -> Result | None:
-        """Without a given `grace`, ranks that are writing to a disk get longer."""
-        running = [
-            pid for rank, pid in self._numbers("pid").items() if rank not in codes and status_of(PROC / str(pid))
-        ]
-        if self._stop_began is None:
-            self._stop_began = time.monotonic()
-            (self.files / "stopping").touch()
-            _send(running, signal.SIGTERM)
-            _send(self._members(), signal.SIGCONT)
-        waited = time.monotonic() - self._stop_began
-        if grace is None:
-            grace = _LONGEST_SAVE_SECONDS if self._is_using_disk() else _GRACE_SECONDS
-        return "stopped" if not running or waited >= grace else None
+    def _is_abandoned(self) -> bool:
+        """Tell whether the job has gone on elsewhere: no supervisor calls, and the ranks' collectives have stopped."""
+        if not self.launch["can_restart"]:
+            return False
+        return clock.monotonic() - max(self._heard_at, self._moved_at) > self.launch["spec"]["node_timeout"]
 
-    def _report(self) -> None:
-        pids, collectives = self._numbers("pid"), self._numbers("collectives")
-        self._disk_work += self._is_using_disk()
-        self.state.update(
-            {
-                "have_begun": len(pids) == len(self.ranks),
-                "activity": self.output.news + self._disk_work + sum(collectives.values()),
-                "collectives": sum(collectives.values()),
-                "points": list(self.output.points),
-            }
-        )
-        if (number := places.load(self.folder / "look")) is not None:
-            (self.folder / "look").unlink()
-            threading.Thread(target=self._look, args=(number, pids, collectives), daemon=True).start()
-        with contextlib.suppress(OSError):
-            places.save(self.folder / "state.json", self.state)
+    def _stop_stage(self) -> StopStage:
+        now = clock.monotonic()
+        if self._stop and now - self._heard_at > _ALONE_SECONDS:
+            self._stopping = self._stopping or Stopping(self._stop["grace"], now)
+            return self._stopping.advance([self.report], False, now)
+        return self._orders["stop"] or ("wait" if self._stop else "")
 
-    def _look(self, number: int, pids: dict[int, int], collectives: dict[int, int]) -> None:
-        py_spy, ended = Path(self.launch["spec"]["environment"], "bin/py-spy"), self._numbers("exit")
-        views = stacks.look(py_spy, {rank: pids[rank] for rank in pids.keys() - ended}, collectives, self._members)
-        places.save(self.folder / "stacks.json", {"number": number, "views": views})
-
-    def _is_using_disk(self) -> bool:
-        """Whether the ranks have moved a megabyte in the last seconds. A logger's trickle does not count."""
-        now = time.monotonic()
-        if now - self._disk[-1][0] >= 1:
-            texts = (attribute(PROC / str(pid) / "io") for pid in self._numbers("pid").values())
-            moved = (int(count) for text in texts for count in re.findall(r"(?m)^(?:read|write)_bytes: (\d+)", text))
-            self._disk.append((now, sum(moved)))
-            while now - self._disk[0][0] > _DISK_WINDOW_SECONDS:
-                self._disk.popleft()
-        return self._disk[-1][1] - min(count for _, count in self._disk) > 1 << 20
-
-    def _numbers(self, kind: str) -> dict[int, int]:
-        texts = {rank: attribute(self.files / f"{rank}.{kind}") for rank in self.ranks}
-        return {rank: int(text) for rank, text in texts.items() if text}
-
-    def _members(self) -> list[int]:
-        """By the unit's control group, which a process cannot leave by detaching."""
-        own = job_of(PROC / "self")
-        processes = (process for process in PROC.glob("[0-9]*") if own and job_of(process) == own)
-        living = (int(process.name) for process in processes if status_of(process)[:1] not in ([], ["Z"]))
-        return [pid for pid in living if pid != os.getpid()]
-
-    def _kill_all(self) -> None:
-        """A process that hangs in the GPU's driver does not die. It is left to systemd."""
-        deadline = time.monotonic() + 10
-        while (members := self._members()) and time.monotonic() < deadline:
-            _send(members, signal.SIGSTOP)  # None of them is to report another's death.
-            _send(members, signal.SIGKILL)
-            time.sleep(0.05)
-
-
-def _send(pids: list[int], number: int) -> None:
-    for pid in pids:
-        with contextlib.suppress(OSError):
-            os.kill(pid, number)
-
-
-def _oom_kills() -> int:
-    return sum(map(int, re.findall(r"(?m)^oom_kill (\d+)", attribute(PROC / "vmstat"))))
+    def _carry_out_stop(self, stage: StopStage) -> Result | None:
+        if self.processes.has_failed() and not self._is_terminated:
+            self.report["failed_at"] = self.report["failed_at"] or clock.now()
+        if stage != "wait" and not self._is_terminated:
+            self._is_terminated = True
+            self.processes.terminate()
+        if stage == "kill" or not self._may_run or self.processes.have_ended():
+            return "stopped"
+        return None

@@ -8,23 +8,31 @@ import shlex
 from pathlib import Path
 from typing import TypedDict
 
+from ..checkpoints.ledger import Attempt
+from ..checkpoints.store import OWN
 from .record import Spec, ranks_of
 
 # The user's arguments stand here, so that no launcher parses them. $$ stays the rank's id through the exec.
-# While the job is being stopped, a rank's end must not make the launcher kill those that are still saving.
+# It always exits with 0: the keeper decides what one rank's end means for the others, which may be saving.
 _RANK_SCRIPT = """\
 cd {folder} || exit
-own={files}/$RANK
-GAPSTRAP_REPORTER={files}/reporter.py /bin/sh -c 'echo $$ >"$0.pid"; exec "$@" >"$0.out" 2>&1' "$own" {command}
-code=$?
-echo $code >"$own.exit"
-[ -e {files}/stopping ] || exit $code
+exec 9<>{files}/events
+export GAPSTRAP_RANK="$RANK"
+GAPSTRAP_REPORTER={files}/reporter.py /bin/sh -c '
+  echo $$ >"$0.pid"
+  echo "[\\"pid\\", $RANK, $$]" >&9
+  export GAPSTRAP_RANK_PID=$$
+  exec "$@" >"$0.out" 2>&1 9>&-
+' {files}/"$RANK" {command}
+echo "[\\"exit\\", $RANK, $?]" >&9
 """
 
 
 class Launch(TypedDict):
     generation: int
-    attempt: int
+    attempt: str
+    restart: int
+    can_restart: bool
     spec: Spec
     hosts: list[str]
     place: int
@@ -34,6 +42,16 @@ class Launch(TypedDict):
     """The user's variables for all nodes."""
     expanded: list[str]
     """Those of them in which each node fills in $NAME."""
+    code: int
+    outside_modules: dict[str, str]
+    attempts: dict[str, Attempt]
+    """The checkpoint folder's history, for a node that records what the ranks write there."""
+    shared_folder: str
+
+
+def marks_folder(spec: Spec, name: str, code: int) -> str:
+    """Return where ranks note the files of the snapshot that the job itself has written."""
+    return f"{spec['folder']}/{OWN}written-{name}-{code}"
 
 
 def own_ranks(launch: Launch) -> range:

@@ -8,7 +8,7 @@ import shutil
 from pathlib import Path
 from typing import TypedDict
 
-from . import places
+from . import mailbox, places, record
 
 SEGMENT = 8 << 20
 MOST_SEGMENTS = 32
@@ -93,11 +93,23 @@ def _read(folder: Path, offset: int, most: int) -> Chunk:
     return {"text": "", "offset": wanted, "next": wanted, "end": min(end, wanted)}
 
 
+def generations(name: str) -> list[int]:
+    """Return the runs of a name of which this node has a log."""
+    return sorted(int(folder.name.partition("-")[2]) for folder in places.stored("jobs", name).glob("log-[0-9]*"))
+
+
 def prune() -> None:
-    """The oldest logs of jobs that have ended make room."""
-    folders = sorted(places.stored("jobs").glob("*/log-*"), key=lambda folder: -folder.stat().st_mtime)
+    """Remove the oldest logs and snapshots of jobs that have ended, as far as they exceed a user's share."""
+    jobs = places.stored("jobs")
+    folders = sorted([*jobs.glob("*/log-*"), *jobs.glob("*/code")], key=lambda folder: -folder.stat().st_mtime)
     total = 0
     for folder in folders:
         total += sum(path.stat().st_size for path in folder.iterdir())
-        if total > MOST_FOR_USER and places.lease_left(folder.parent.name) <= 0:
+        name = folder.parent.name
+        if total > MOST_FOR_USER and not (mailbox.is_there("keeper", name) or _is_active(name)):
             shutil.rmtree(folder)
+
+
+def _is_active(name: str) -> bool:
+    job = record.read(name)
+    return bool(job and job["state"] in record.ACTIVE)

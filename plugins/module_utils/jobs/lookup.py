@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import re
-from typing import Collection, Mapping
+from typing import Collection, Mapping, Sequence
 
-from ..findings.finding import error, name_list
+from ..findings.finding import error, name_list, warning
 from ..runtime.errors import CannotRun
 from . import overview, record
 from .mesh import Mesh
@@ -23,31 +23,52 @@ def checked_name(name: str) -> str:
 
 
 def settle(copies: Mapping[str, Copy], silent: Collection[str]) -> Job:
-    """`copies` are by host. A job whose supervisor has gone has failed, once its ranks have noticed."""
+    """Return the job as it is now, from its `copies` by host. Where no supervisor is left, the ranks tell."""
     job = max((copy["job"] for copy in copies.values()), key=record.age_order)
     own = {host: copy for host, copy in copies.items() if copy["job"]["generation"] == job["generation"]}
-    head = job["supervisor"]
-    is_alive = any(copy["is_supervised"] or copy["has_ranks"] for copy in own.values())
-    if (
-        job["state"] not in record.ACTIVE
-        or is_alive
-        or (head in silent and any(copy["has_lease"] for copy in own.values()))
-    ):
+    if job["state"] not in record.ACTIVE or any(copy["has_standby"] for copy in own.values()):
         return job
-    spare = " --spare NODE" * (head in silent and head in job["hosts"] and not job["spares"])
+    if any(copy["has_ranks"] for copy in own.values()):
+        evidence = "No supervisor answers. The ranks run on, but nothing copies their saves or restarts them."
+        fix = f"Bring back one of those nodes. Or run `gapstrap stop {job['name']}`, and then `run --resume`."
+        unsupervised = warning("checkpoint-unprotected", job["standbys"], evidence, fix)
+        return {**job, "findings": [unsupervised.as_json(), *job["findings"]]}
+    if all(host in own and own[host]["have_finished"] for host in job["hosts"]):
+        return {**job, "state": "finished"}
+    away = [host for host in job["hosts"] if host in silent]
+    spare = " --spare NODE" if away and not job["spares"] else ""
+    evidence = "No answer comes from there, and" if away else "As after a power cut,"
     finding = error(
         "node-lost",
-        [head],
-        f"The job's supervisor there {'does not answer' if head in silent else 'has gone'}, so its ranks have ended.",
+        away or job["hosts"],
+        f"{evidence} nothing of the job runs on the nodes that answer.",
         f"On any node, run `gapstrap run --resume {job['name']}{spare}`.",
     )
     return {**job, "state": "failed", "findings": [finding.as_json(), *job["findings"]]}
 
 
+def with_present_names(job: Job, mesh: Mesh) -> Job:
+    """Return the job with the names that its nodes have now. One that had no name was known by its address."""
+    by_address = {node.endpoint["address"]: name for name, node in mesh.nodes.items()}
+
+    def now(hosts: Sequence[str]) -> list[str]:
+        return [
+            host if host in mesh.nodes else by_address.get(job["addresses"].get(host, host), host) for host in hosts
+        ]
+
+    renamed = job.copy()
+    renamed.update({"hosts": now(job["hosts"]), "spares": now(job["spares"]), "former": now(job["former"])})
+    renamed["standbys"] = now(job["standbys"])
+    return renamed
+
+
 def survey(mesh: Mesh, name: str) -> tuple[dict[str, Copy], list[str]]:
     """The copies by host, and the hosts that gave no answer."""
     found, failures = mesh.each(mesh.nodes, lambda link: link.call(overview.copies, name), lingering=LINGERING_SECONDS)
-    return {host: own[0] for host, own in found.items() if own}, list(failures)
+    copies = {host: own[0] for host, own in found.items() if own}
+    for copy in copies.values():
+        copy["job"] = with_present_names(copy["job"], mesh)
+    return copies, list(failures)
 
 
 def find(mesh: Mesh, name: str) -> tuple[Job, list[str]]:

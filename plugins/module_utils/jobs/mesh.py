@@ -21,6 +21,7 @@ from ..findings.finding import Finding, error
 from ..findings.ssh_errors import last_words, ssh_cause
 from ..runtime.errors import CannotRun
 from ..transfer.endpoint import PeerEndpoint, login
+from .manager import own_release
 from .server import ANSWER
 
 if TYPE_CHECKING:
@@ -36,10 +37,6 @@ class CallFailed(Exception):
     def __init__(self, finding: Finding) -> None:
         super().__init__(finding.evidence)
         self.finding = finding
-
-    @property
-    def is_unreachable(self) -> bool:
-        return self.finding.cause.startswith("ssh-")
 
 
 class Link:
@@ -62,9 +59,17 @@ class Link:
                 self._connect()
         reply = self._exchange(json.dumps(request).encode() + b"\n", self.patience)
         if "problem" in reply:
-            cause = "disk-too-small" if "No space left" in str(reply["problem"]) else "node-unusable"
-            raise CallFailed(error(cause, [self.host], str(reply["problem"]), "Mend that, and run the command again."))
+            raise self.failure(str(reply["problem"]))
         return cast(Value, reply["value"])
+
+    def failure(self, problem: str) -> CallFailed:
+        """Return the error for something that the node could not do."""
+        if "No space left" in problem or "quota exceeded" in problem:
+            return CallFailed(error("disk-too-small", [self.host], problem, "Free some space on that disk."))
+        fix = "Correct that on the node, and run the command again."
+        if "Permission denied" in problem:
+            fix = "Give your account that file or folder with `chown`, or move it away."
+        return CallFailed(error("node-unusable", [self.host], problem, fix))
 
     def close(self) -> None:
         """Any thread may call it. The other end stops what it is doing."""
@@ -105,7 +110,8 @@ class Link:
         self.close()
         text = last_words(said.decode(errors="replace")) or "The connection ended."
         if ssh and ssh.returncode in (1, 2, 126, 127):
-            raise CallFailed(error("remote-path-missing", [self.host], f"gapstrap does not run there: {text}"))
+            evidence = f"This release of gapstrap does not run there: {text}"
+            raise CallFailed(error("remote-path-missing", [self.host], evidence, "Run `gapstrap up -i INVENTORY`."))
         raise CallFailed(error(ssh_cause(text), [self.host], text))
 
 
@@ -116,7 +122,7 @@ class Node(NamedTuple):
 
 def cluster_nodes() -> dict[str, Node]:
     """By their names in the hostfile."""
-    user, nodes = pwd.getpwuid(os.getuid()).pw_name, {}
+    user, endpoints = pwd.getpwuid(os.getuid()).pw_name, {}
     peers = list(stored_peers().values())
     if not any(user in peer["user_keys"] for peer in peers):
         users = ", ".join(sorted({name for peer in peers for name in peer["user_keys"]})) or "none"
@@ -126,9 +132,13 @@ def cluster_nodes() -> dict[str, Node]:
         )
     for peer in peers:
         name, address = peer["name"], peer["address"]
-        endpoint = PeerEndpoint(host=name, address=address, port=peer["ssh_port"], user=user, python=sys.executable)
-        nodes[name] = Node(endpoint, _is_local(address))
-    return nodes
+        port = peer["ssh_port"]
+        endpoints[name] = PeerEndpoint(host=name, address=address, port=port, user=user, python=sys.executable)
+    return nodes_from(endpoints)
+
+
+def nodes_from(endpoints: Mapping[str, PeerEndpoint]) -> dict[str, Node]:
+    return {name: Node(endpoint, _is_local(endpoint["address"])) for name, endpoint in endpoints.items()}
 
 
 def _is_local(address: str) -> bool:
@@ -164,7 +174,7 @@ class Mesh:
             raise CallFailed(error("ssh-unreachable", [host], "It is no longer in the cluster."))
         if host not in self._links:
             ssh, *options = login(self.nodes[host].endpoint)
-            command = shlex.join([os.path.realpath(sys.argv[0]), "_serve"])
+            command = shlex.join([own_release(), "_serve"])
             self._links[host] = Link(host, [ssh, *_KEEP_ALIVE, *options, command])
         self._links[host].patience = patience
         return self._links[host]

@@ -12,7 +12,7 @@ from typing import TypedDict
 from ..changes.files import attribute
 from ..facts.gpu_health import Health, read_health
 from ..runtime import ranks
-from . import places, record
+from . import control, mailbox, record
 from .record import Job
 
 MOST_ENDED = 10
@@ -22,9 +22,10 @@ class Copy(TypedDict):
     """A node's copy of a job's record, and what of the job is alive there."""
 
     job: Job
-    is_supervised: bool
+    has_standby: bool
+    """The supervisor is there, or one that can take over."""
     has_ranks: bool
-    has_lease: bool
+    have_finished: bool
 
 
 class Account(TypedDict):
@@ -47,14 +48,20 @@ def copies(name: str = "") -> list[Copy]:
     jobs.sort(key=lambda job: (job["state"] not in record.ACTIVE, -job["started"]))
     count = sum(job["state"] in record.ACTIVE for job in jobs) + MOST_ENDED
     return [
-        {
-            "job": job if name else {**job, "events": job["events"][-1:], "points": job["points"][-1:]},
-            "is_supervised": places.is_held(places.runtime(job["name"]) / "supervisor.lock"),
-            "has_ranks": places.is_held(places.runtime(job["name"]) / "keeper.lock"),
-            "has_lease": places.lease_left(job["name"]) > 0,
-        }
+        _copy(job if name else {**job, "events": job["events"][-1:], "points": job["points"][-1:]})
         for job in jobs[:count]
     ]
+
+
+def _copy(job: Job) -> Copy:
+    name, has_ranks = job["name"], mailbox.is_there("keeper", job["name"])
+    report = control.last_report(name) if job["state"] in record.ACTIVE and not has_ranks else None
+    return {
+        "job": job,
+        "has_standby": mailbox.is_there("supervisor", name),
+        "has_ranks": has_ranks,
+        "have_finished": bool(report and report["attempt"] == job["attempt"] and report["result"] == "finished"),
+    }
 
 
 def account(name: str) -> Account:

@@ -1,86 +1,69 @@
-"""Where a user's jobs keep their files on a node, and the systemd manager that owns their processes."""
+"""Where a user's jobs keep their files on a node."""
 
 from __future__ import annotations
 
-import contextlib
-import fcntl
 import json
 import os
-import time
 from pathlib import Path
 from typing import Any
 
 from ..paths import JOBS_RUNTIME, JOBS_STORED
-from ..runtime.commands import run, tail
-from ..runtime.errors import NodeError
-
-LEASE_SECONDS = 25
-"""Ranks end by themselves when their node has not heard from the supervisor for so long."""
 
 
 def runtime(name: str = "") -> Path:
-    """In memory, so that a full disk cannot end a job, and secrets reach no disk."""
-    return JOBS_RUNTIME / str(os.getuid()) / "jobs" / name
+    """Return a job's folder in memory, where a full disk does not matter and secrets reach no disk."""
+    return Path(f"{JOBS_RUNTIME}/{os.getuid()}/jobs/{name}")
 
 
 def stored(*parts: str) -> Path:
-    return JOBS_STORED.joinpath(str(os.getuid()), *parts)
+    return Path("/".join([f"{JOBS_STORED}/{os.getuid()}", *parts]))
 
 
 def log_folder(name: str, generation: int) -> Path:
     return stored("jobs", name, f"log-{generation}")
 
 
-def load(path: Path) -> Any:
-    """None for a file that is absent, or that a crash has left empty."""
+def load(path: Path | str) -> Any:
+    """Read JSON. A file that is absent, or that a crash has left empty, gives None."""
     try:
-        return json.loads(path.read_bytes())
-    except (FileNotFoundError, ValueError):
+        with open(path, "rb") as stream:
+            return json.loads(stream.read())
+    except (FileNotFoundError, NotADirectoryError, ValueError):
         return None
 
 
-def save(path: Path, data: object) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    fresh = path.with_name(f".{path.name}.{os.urandom(4).hex()}")
+def save(path: Path | str, data: object, is_durable: bool = False) -> None:
+    """Write JSON all at once. A durable file also outlasts a power cut."""
+    folder, name = os.path.split(path)
+    if not os.path.isdir(folder):
+        os.makedirs(folder, exist_ok=True)
+    fresh = f"{folder}/.{name}.{os.urandom(4).hex()}"
     try:
-        fresh.write_text(json.dumps(data))
-        fresh.replace(path)
-    finally:
-        fresh.unlink(missing_ok=True)
+        with open(fresh, "wb") as stream:
+            stream.write(json.dumps(data).encode())
+            if is_durable:
+                stream.flush()
+                os.fsync(stream.fileno())
+        os.replace(fresh, path)
+    except OSError:
+        if os.path.exists(fresh):
+            os.unlink(fresh)
+        raise
 
 
-def hold(lock: Path) -> None:
-    """Until this process ends."""
-    fcntl.flock(os.open(lock, os.O_RDONLY | os.O_CREAT), fcntl.LOCK_EX)
-
-
-def is_held(lock: Path) -> bool:
-    with contextlib.suppress(FileNotFoundError), lock.open() as stream:
+def save_twice(name: str, file: str, data: object) -> bool:
+    """Write one of a job's files to memory and to the disk, since either may be full. Tell whether one took it."""
+    is_saved = False
+    for folder in (runtime(name), stored("jobs", name)):
         try:
-            fcntl.flock(stream, fcntl.LOCK_SH | fcntl.LOCK_NB)
-        except BlockingIOError:
-            return True
-    return False
+            save(f"{folder}/{file}", data)
+        except OSError:
+            continue
+        is_saved = True
+    return is_saved
 
 
-def lease_left(name: str) -> float:
-    """The time of the lease's file is when it ends, on the node's monotonic clock."""
-    try:
-        return (runtime(name) / "lease").stat().st_mtime - time.monotonic()
-    except FileNotFoundError:
-        return 0
-
-
-def require_manager() -> None:
-    if not (runtime().parent / "systemd/private").exists():
-        raise NodeError(
-            "No systemd manager for this user's jobs is running. Name the user in gapstrap_users and run `gapstrap up "
-            f"-i INVENTORY`. If that was done, see `systemctl status gapstrap-jobs@{os.getuid()}`."
-        )
-
-
-def systemctl(verb: str, unit: str) -> None:
-    require_manager()
-    ran = run(["systemctl", "--user", verb, unit], 60, {"XDG_RUNTIME_DIR": str(runtime().parent)})
-    if ran.code:
-        raise NodeError(f"systemd could not {verb} {unit}: {tail(ran.text, 2)}")
+def load_twice(name: str, file: str) -> list[Any]:
+    """Read those of the two copies that exist."""
+    copies = (load(f"{folder}/{file}") for folder in (runtime(name), stored("jobs", name)))
+    return [data for data in copies if data]

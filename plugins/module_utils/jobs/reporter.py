@@ -1,6 +1,7 @@
-"""Runs inside each rank of a job, from the environment's start-up hook. It travels as text.
+"""Runs inside each rank of a job, and each Python that a rank starts, from the environment's start-up hook.
 
-It lets the keeper's py-spy read the rank, and counts the rank's collectives where torch does.
+It travels as text. It tells the keeper what only the rank knows: its count of collectives, whether it is saving, and
+where. It notes what the job asks to remove in its checkpoint folder. And it starts pinning.py, which keeps the code.
 """
 
 from __future__ import annotations
@@ -8,36 +9,146 @@ from __future__ import annotations
 import atexit
 import contextlib
 import ctypes
+import json
 import os
+import re
 import sys
 import threading
+from typing import Any, Callable, TypedDict
 
 _PR_SET_PTRACER = 0x59616D61
+_PAUSE_SECONDS = 0.3
+_SAVES = re.compile(r"_*save(_(?!for_)\w+)?")
+_OF_A_SAVE = re.compile(r"\.(pt|pth|ckpt|safetensors|distcp|pth\.tar)$")
+_CACHE = re.compile(r"/\.[^/]+/|^/(var/cache|dev/shm)/|/torchinductor")
+_EVENTS = ("open", "os.remove", "os.rename", "shutil.rmtree", "os.system", "subprocess.Popen")
 
 
-def _collectives() -> int:
+class Settings(TypedDict):
+    keeper: int
+    checkpoints: str
+    requests: str
+    manifest: str
+    marks: str
+    outside_modules: dict[str, str]
+
+
+class _Reporter:
+    def __init__(self, folder: str, settings: Settings) -> None:
+        self.settings, self.rank = settings, int(os.environ["GAPSTRAP_RANK"])
+        self._events = os.open(f"{folder}/events", os.O_WRONLY | os.O_NONBLOCK)
+        self._identity = os.fstat(self._events).st_ino
+        self._has_told_of_a_save = False
+
+    def tell(self, kind: str, key: object, value: object) -> None:
+        with contextlib.suppress(OSError):
+            if os.fstat(self._events).st_ino == self._identity:  # A daemon closes all, and reuses the numbers.
+                os.write(self._events, json.dumps([kind, key, value]).encode() + b"\n")
+
+    def watch(self, ended: threading.Event) -> None:
+        last: dict[str, int] = {}
+        main = threading.main_thread().ident
+        while not ended.wait(_PAUSE_SECONDS):
+            now = {"saving": int(_is_saving(main))}
+            # These parts of torch are private, and absent until the script has set up its process group.
+            with contextlib.suppress(Exception):
+                self._watch_torch_save()
+            with contextlib.suppress(Exception):
+                if groups := _process_groups():
+                    now["collectives"] = last.get("collectives", 0)  # Some groups have no count.
+                    now["collectives"] = sum(map(_collectives, groups))
+            for kind, value in now.items():
+                if last.get(kind) != value:
+                    self.tell(kind, self.rank, value)
+            last.update(now)
+
+    def _watch_torch_save(self) -> None:
+        """Learn where `torch.save` writes. It opens its file in C++, where no audit hook sees it."""
+        serialization = vars(sys.modules["torch.serialization"])
+        original = serialization["_open_zipfile_writer"]
+        if original.__module__ == "torch.serialization":
+
+            def open_writer(file: object, *args: object, **options: object) -> object:
+                with contextlib.suppress(Exception):
+                    self._note_save(file)
+                return original(file, *args, **options)
+
+            serialization["_open_zipfile_writer"] = open_writer
+
+    def on_event(self, event: str, args: tuple[Any, ...]) -> None:
+        if event == "open":
+            if args[2] & (os.O_WRONLY | os.O_RDWR):
+                self._note_save(args[0])
+        elif event == "os.rename":
+            self._note_save(args[1])
+            self._note_request(args[0], args[1])
+        elif event in ("os.remove", "shutil.rmtree"):
+            if len(args) == 1 or args[1] in (None, -1):  # Else it is a part of an rmtree.
+                self._note_request(args[0])
+        else:
+            for path in _removed_by(args[0] if event == "os.system" else args[1]):
+                self._note_request(os.path.join((len(args) > 2 and args[2]) or "", path))
+
+    def _note_save(self, file: Any) -> None:
+        if self._has_told_of_a_save or isinstance(file, int) or not _OF_A_SAVE.search(os.fsdecode(file)):
+            return
+        path = os.path.realpath(os.fsdecode(file))
+        if not self._inside(path) and not _CACHE.search(path):
+            self._has_told_of_a_save = True
+            self.tell("saved", self.rank, path)
+
+    def _inside(self, file: Any) -> str:
+        """Return a path as it is inside the checkpoint folder, or nothing if it is outside."""
+        parent, name = os.path.split(os.fsdecode(file).rstrip("/"))
+        path, top = os.path.join(os.path.realpath(parent), name), f"{self.settings['checkpoints']}/"
+        return path[len(top) :] if top != "/" and path.startswith(top) else ""
+
+    def _note_request(self, file: Any, new_name: Any = None) -> None:
+        """Note a removal, or a rename. One that leads out of the folder has the new name `..`."""
+        path = self._inside(file) if self.settings["requests"] else ""
+        if path:
+            target = "" if new_name is None else self._inside(new_name) or ".."
+            log = os.open(self.settings["requests"], os.O_WRONLY | os.O_APPEND)
+            try:
+                os.write(log, json.dumps([path, target]).encode() + b"\n")
+            finally:
+                os.close(log)
+
+
+def _removed_by(command: Any) -> list[str]:
+    """Return the paths of a plain `rm`."""
+    import glob
+    import shlex
+
+    words = [os.fsdecode(command)] if isinstance(command, (str, bytes)) else list(map(os.fsdecode, command))
+    if len(words) == 1 or words[1:2] == ["-c"]:
+        words = [path for word in shlex.split(words[-1]) for path in glob.glob(word) or [word]]
+    if os.path.basename(words[0]) != "rm" or {";", "&&", "|"} & set(words):
+        return []
+    return [word for word in words[1:] if not word.startswith("-")]
+
+
+def _process_groups() -> list[Any]:
     c10d = sys.modules["torch.distributed.distributed_c10d"]
-    groups = c10d._world.pg_map if hasattr(c10d, "_world") else c10d._pg_map
-    return sum(group._get_sequence_number_for_group() for group in list(groups))
+    return list(c10d._world.pg_map if hasattr(c10d, "_world") else c10d._pg_map)
 
 
-def _report(path: str, ended: threading.Event) -> None:
-    last = 0
-    while not ended.wait(1):
-        # These parts of torch are private, and absent until the script has set up its process group.
-        with contextlib.suppress(Exception):
-            if (count := _collectives()) != last:
-                with open(f"{path}.new", "w") as report:
-                    report.write(str(count))
-                os.replace(f"{path}.new", path)
-                last = count
+def _collectives(group: Any) -> int:
+    return int(group._get_sequence_number_for_group())
 
 
-def start() -> None:
+def _is_saving(thread: int | None) -> bool:
+    frame = sys._current_frames().get(thread or 0)
+    while frame and not _SAVES.fullmatch(frame.f_code.co_name):
+        frame = frame.f_back
+    return frame is not None
+
+
+def _start_thread(reporter: _Reporter) -> None:
     # Where Yama is on, as on Ubuntu, only a process that is named here, and its children, may read this one.
-    ctypes.CDLL(None).prctl(_PR_SET_PTRACER, ctypes.c_ulong(int(os.environ["GAPSTRAP_KEEPER"])), 0, 0, 0)
-    ended, path = threading.Event(), f"{os.path.dirname(__file__)}/{os.environ['RANK']}.collectives"
-    thread = threading.Thread(target=_report, args=(path, ended), name="gapstrap", daemon=True)
+    ctypes.CDLL(None).prctl(_PR_SET_PTRACER, ctypes.c_ulong(reporter.settings["keeper"]), 0, 0, 0)
+    ended = threading.Event()
+    thread = threading.Thread(target=reporter.watch, args=(ended,), name="gapstrap", daemon=True)
     thread.start()
 
     def end() -> None:
@@ -48,5 +159,40 @@ def start() -> None:
     atexit.register(end)
 
 
-if __name__ == "gapstrap_reporter":
+def _add_audit_hook(reporter: _Reporter, pinning: dict[str, Any]) -> None:
+    own, theirs = frozenset(_EVENTS), pinning["EVENTS"]
+    watched = own | theirs
+    on_pinned: Callable[[str, tuple[Any, ...]], None] = pinning["on_event"]
+
+    def hook(event: str, args: tuple[Any, ...]) -> None:
+        if event in watched:
+            if event in theirs:
+                on_pinned(event, args)
+            if event in own:
+                with contextlib.suppress(Exception):
+                    reporter.on_event(event, args)
+
+    sys.addaudithook(hook)
+
+
+def start() -> None:
+    folder = os.path.dirname(__file__)
+    os.environ["GAPSTRAP_REPORTER"] = __file__  # The start-up hook has taken it away.
+    with open(f"{folder}/settings.json") as stream:
+        settings: Settings = json.load(stream)
+    reporter = _Reporter(folder, settings)
+    pinning: dict[str, Any] = {"__name__": "gapstrap_pinning", "__file__": f"{folder}/pinning.py"}
+    with open(pinning["__file__"]) as stream:
+        exec(compile(stream.read(), pinning["__file__"], "exec"), pinning)
+
+    def tell_of_module(path: str, sha256: str) -> None:
+        reporter.tell("module", path, sha256)
+
+    pinning["start"](settings["manifest"], settings["marks"], settings["outside_modules"], tell_of_module)
+    _add_audit_hook(reporter, pinning)
+    if os.environ.get("GAPSTRAP_RANK_PID") == str(os.getpid()):
+        _start_thread(reporter)
+
+
+if __name__ == "gapstrap_reporter" and "GAPSTRAP_RANK" in os.environ:
     start()

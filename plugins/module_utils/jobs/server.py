@@ -33,6 +33,10 @@ def serve() -> None:
 
 def answer(module: str, name: str, args: list[object]) -> dict[str, object]:
     try:
-        return {"value": getattr(import_module(f"..{module}", __package__), name)(*args)}
+        function = getattr(import_module(f"..{module}", __package__), name)
+    except (ImportError, AttributeError):
+        return {"problem": f"Its gapstrap has no {module}.{name}. Run `gapstrap up -i INVENTORY` for all nodes."}
+    try:
+        return {"value": function(*args)}
     except (NodeError, OSError) as problem:
         return {"problem": str(problem)}

@@ -59,7 +59,10 @@ UMask=0077
 TasksMax=infinity
 TimeoutStopSec=5
 OOMPolicy=continue
+{own}
 """
+# A supervisor that crashes comes back as a standby. What a script leaves running at its end outlasts the keeper.
+_PARTS = (("job", "_supervise", "Restart=on-failure\nRestartSec=1"), ("ranks", "_keep", "KillMode=process"))
 # The manager reads none of the system's or the user's units, and needs these to start and to end.
 _BARE_UNITS = {
     "default.target": "AllowIsolate=yes\n",
@@ -84,8 +87,8 @@ def install(editor: Editor, prefix: Path, users: Sequence[str], has_gpus: bool) 
     editor.write(UNITS / "gapstrap-jobs@.service", _MANAGER.format(systemd=manager))
     for name, text in _BARE_UNITS.items():
         editor.write(_OWN / name, f"[Unit]\nDefaultDependencies=no\n{text}")
-    for unit, command in (("job", "_supervise"), ("ranks", "_keep")):
-        editor.write(_OWN / f"{unit}@.service", _PART.format(program=program, command=command))
+    for unit, command, own in _PARTS:
+        editor.write(_OWN / f"{unit}@.service", _PART.format(program=program, command=command, own=own))
     units = {f"gapstrap-jobs@{pwd.getpwnam(user).pw_uid}.service": "gapstrap-jobs@.service" for user in users}
     if has_gpus:
         editor.write(UNITS / _XIDS, _XID_LOG)

@@ -1,19 +1,15 @@
-"""The supervisor's line to each node: it renews the lease, brings the job's record, and hears how the ranks are."""
+"""The supervisor's line to each node: it brings the record and the orders, and hears how the ranks are."""
 
 from __future__ import annotations
 
-import threading
-import time
-
-from . import control
+from . import clock, control, record
+from .control import Orders, Pulse, StandbyOrder, StopStage
 from .mesh import CallFailed, Mesh
-from .places import LEASE_SECONDS
 from .record import Job
 
 _PATIENCE_SECONDS = 8
 """Then it logs in anew, since TCP may wait far longer before it tries an old connection again."""
-_FENCE_SECONDS = 3
-"""For a node whose lease has ended to kill its ranks."""
+_STANDBY_RETRY_SECONDS = 10
 
 
 class Board:
@@ -21,44 +17,61 @@ class Board:
 
     def __init__(self, job: Job) -> None:
         self.job = job
-        self.kill: int | None = None
-        """The last attempt whose ranks must end."""
+        self.stop: StopStage = ""
+        self.is_closed = False
 
 
 class Watch:
-    def __init__(self, mesh: Mesh, host: str, board: Board) -> None:
-        self.pulse: control.Pulse | None = None
-        self.asked = self.leased = 0.0
-        """When the call began that gave the `pulse`, and the last that renewed the lease."""
-        self.heard = time.monotonic()
+    def __init__(self, mesh: Mesh, host: str, board: Board, standby_order: StandbyOrder) -> None:
+        self.pulse: Pulse | None = None
+        self.asked = 0.0
+        """When the call began that gave the `pulse`."""
+        self.heard = clock.monotonic()
         self.problem = ""
         self.delivered: Job | None = None
-        threading.Thread(target=self._run, args=(mesh, host, board), daemon=True).start()
+        self._failing_since: float | None = None
+        self._mesh, self._host, self._board, self._standby_order = mesh, host, board, standby_order
+        self._standby_tried = -float(_STANDBY_RETRY_SECONDS)
+        clock.spawn(self._run)
 
     @property
-    def is_lost(self) -> bool:
-        return time.monotonic() > self.heard + LEASE_SECONDS
+    def is_failing(self) -> bool:
+        return self._failing_since is not None
 
     @property
-    def is_fenced(self) -> bool:
-        """Whatever has become of the node, its ranks no longer run."""
-        return time.monotonic() > self.heard + LEASE_SECONDS + _FENCE_SECONDS
+    def silent_for(self) -> float:
+        """The seconds for which calls have failed. A pause of the supervisor itself does not count."""
+        return 0 if self._failing_since is None else clock.monotonic() - self._failing_since
 
-    def _run(self, mesh: Mesh, host: str, board: Board) -> None:
-        while True:
-            job, began = board.job, time.monotonic()
-            clock = self.pulse["clock"] if self.pulse else None
-            is_current = clock is not None and began < self.heard + _PATIENCE_SECONDS
+    def _run(self) -> None:
+        while not self._board.is_closed:
+            job, began = self._board.job, clock.monotonic()
+            orders = Orders(attempt=record.allowed_attempt(job), stop=self._board.stop)
             try:
+                link = self._mesh.link(self._host, _PATIENCE_SECONDS)
                 news = None if job is self.delivered else job
-                pulse = mesh.link(host, _PATIENCE_SECONDS).call(
-                    control.pulse, job["name"], job["generation"], clock, news, board.kill
-                )
+                pulse = link.call(control.pulse, job["name"], record.authority(job), news, orders)
             except CallFailed as failure:
                 self.problem, self.delivered = str(failure), None
-                time.sleep(1)
+                if self._failing_since is None:
+                    self._failing_since = max(began, clock.monotonic() - _PATIENCE_SECONDS)
+                clock.sleep(1)
                 continue
-            self.heard, self.pulse, self.asked, self.delivered = time.monotonic(), pulse, began, job
-            if is_current:
-                self.leased = began
-                time.sleep(0.3 if len(job["hosts"]) <= 32 else 1)
+            self.heard, self.pulse, self.asked, self.delivered = clock.monotonic(), pulse, began, job
+            self._failing_since = None
+            if not (pulse["has_standby"] or pulse["is_superseded"]):
+                self._start_standby(job)
+            if job is self._board.job:
+                clock.sleep(0.3 if len(job["hosts"]) <= 32 else 1)
+
+    def _start_standby(self, job: Job) -> None:
+        is_due = clock.monotonic() - self._standby_tried >= _STANDBY_RETRY_SECONDS
+        is_wanted = self._host in job["standbys"] and self._host != job["supervisor"] and job["state"] in record.ACTIVE
+        if is_due and is_wanted:
+            self._standby_tried = clock.monotonic()
+            clock.spawn(lambda: self._call_standby(job))
+
+    def _call_standby(self, job: Job) -> None:
+        """Start it over a connection of its own, so that a slow start holds up no pulse."""
+        with Mesh(self._mesh.nodes) as mesh:
+            mesh.each([self._host], lambda link: link.call(control.start_standby, job, self._standby_order))

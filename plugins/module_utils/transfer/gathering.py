@@ -11,8 +11,7 @@ from collections import Counter
 from pathlib import Path
 from typing import Callable, Collection, Iterator, Mapping, NamedTuple, Optional, Sequence
 
-from ..checkpoints.formats import is_weights
-from ..checkpoints.judge import SHARD
+from ..checkpoints.formats import SHARD, is_weights
 from ..findings.finding import Finding, error, first_lines, is_ok, name_list, printable, ranked, render
 from ..jobs import places
 from ..runtime.errors import CannotRun

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TypedDict
 
 from ..checkpoints.formats import is_weights, is_whole
-from ..checkpoints.listing import _open_for_writing as open_for_writing
+from ..checkpoints.scan import open_for_writing
 from ..runtime.errors import NodeError
 from .folder_copy import PARTIAL
 from .sender import BLOCK

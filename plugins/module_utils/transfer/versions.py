@@ -5,8 +5,7 @@ from __future__ import annotations
 import posixpath
 from typing import Mapping, NamedTuple
 
-from ..checkpoints.formats import is_weights
-from ..checkpoints.judge import SHARD
+from ..checkpoints.formats import SHARD, is_weights
 from ..findings.finding import Finding, error, warning
 from .offers import Offer, Offers
 

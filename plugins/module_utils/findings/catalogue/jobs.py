@@ -19,6 +19,8 @@ CAUSES: dict[str, Cause] = {
     "script-differs": Cause(
         "the script or its settings differ between the nodes",
         "Put the same folder on every node: `gapstrap push -i INVENTORY DIR`.",
+        check="the file has been changed since the job began.",
+        signs=(Sign(SURE, ("is not as the job began with it", "is not as the job first imported it")),),
     ),
     "leftover-ranks": Cause(
         "ranks of an earlier launch are still running",
@@ -29,11 +31,11 @@ CAUSES: dict[str, Cause] = {
         "Nothing, if each node writes its own. Otherwise move the wrong one away, and run `gapstrap sync DIR` again.",
     ),
     "checkpoint-unprotected": Cause(
-        "the job's checkpoints are on one node only",
+        "a save of the job has no backup on another node",
         "Name another node with --spare. It then holds the copies.",
     ),
     "checkpoint-remains": Cause(
         "old checkpoints pile up on some nodes",
-        "Let every node remove its own files, as Trainer does with `--save_on_each_node true`.",
+        "Remove them on those nodes too. Only a running job's own removal of a whole save spreads.",
     ),
 }

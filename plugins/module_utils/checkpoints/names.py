@@ -1,0 +1,124 @@
+"""Which files make up one save. A name only groups files, and never tells whose a save is."""
+
+from __future__ import annotations
+
+import posixpath
+import re
+import stat
+from typing import Iterable
+
+from .formats import TRAINER_STATE, is_weights
+from .ledger import Version
+
+TOP = "."
+"""The name of a save whose files lie directly in the checkpoint folder."""
+STATES = re.compile(r"mp_rank_\d+_?(model|optim)_states\.pt$")
+RANK = re.compile(r"(?i)(?<![a-z])(rank|shard|worker|proc|gpu|part|node)[-_=]?(\d+)")
+TRAINERS = re.compile(r"(tmp-)?checkpoint-\d+")
+_STEP = re.compile(r"(?i)(step|checkpoint|ckpt|epoch|iter)[a-z]{0,6}[-_=.]?\d+|^\d+$")
+_NO_COUNTER = re.compile(r"(?i)\d+-of-\d+|(fp|bf|int)\d+|\d+[bmk](?![a-z])|\.\w+$")
+_OF_A_FRAMEWORK = re.compile(
+    rf"(random_states_\d+\.pkl|rng_state(_\d+)?\.pth|{TRAINER_STATE}|\.distcp|\.metadata)$|{STATES.pattern}"
+)
+_TEMPORARY = re.compile(r"(^|/)(\.tmp\w*$|tmp[-_])|[._-](tmp|temp|partial)([._-]\w+)?(/|$)")
+_INNER_FOLDER = re.compile(r"pytorch_model(_fsdp)?(_\d+)?|optimizer_\d+")
+_LOG = re.compile(r"\.(log|jsonl|csv|out|err|wandb|lock)$|tfevents")
+_TEXT = re.compile(r"\.(json|txt|ya?ml|toml|py|md|html|png|sh|jinja)$")
+
+
+def is_temporary(path: str) -> bool:
+    """Tell whether a path is one that a program writes to, and then renames."""
+    return bool(_TEMPORARY.search(path))
+
+
+def is_of_a_framework(path: str) -> bool:
+    return bool(_OF_A_FRAMEWORK.search(path))
+
+
+def is_step(name: str) -> bool:
+    """Tell whether a file's or a folder's own name counts steps."""
+    return bool(_STEP.search(posixpath.basename(name)))
+
+
+def is_in_a_save(path: str) -> bool:
+    return is_of_a_framework(path) or any(map(is_step, path.split("/")))
+
+
+def numbers_in(name: str) -> tuple[int, ...]:
+    return tuple(map(int, re.findall(r"\d+", posixpath.basename(name))))
+
+
+def family_of(name: str) -> str:
+    """Return what the names of one series of saves have in common."""
+    *folders, last = name.split("/")
+    return "/".join([*(_blanked(part) if is_step(part) else part for part in folders), _blanked(last)])
+
+
+def _blanked(text: str) -> str:
+    return re.sub(r"\d+([._]\d+)*", "#", text)
+
+
+def pattern_of(path: str, save: str) -> str:
+    """Return what a file's name has in common with that of its counterpart in the next save."""
+    return _blanked(path[len(save) + 1 :] if path.startswith(f"{save}/") else posixpath.basename(path))
+
+
+def holds_state(versions: Iterable[Version]) -> bool:
+    """Tell whether the versions of one path hold a model's state, as against settings, logs and pointers."""
+    for version in versions:
+        name = posixpath.basename(version["path"])
+        if not stat.S_ISREG(version["mode"]) or _LOG.search(name):
+            continue
+        if RANK.search(name):
+            return True
+        if not _TEXT.search(name) and (version["text"] is None or version["shape"] != "unknown" or is_weights(name)):
+            return True
+    return False
+
+
+def group(paths: Iterable[str], with_state: set[str]) -> dict[str, str]:
+    """Return the name of each path's save. Paths that belong to none are left out."""
+    paths = list(paths)
+    marked = {posixpath.dirname(path) for path in paths if _OF_A_FRAMEWORK.search(path)}
+    owners: dict[str, str] = {}
+    found = {}
+    for path in paths:
+        folder, name = posixpath.split(path)
+        if folder not in owners:
+            owners[folder] = _save_above(folder, marked)
+        if _LOG.search(name):
+            continue
+        if owners[folder]:
+            found[path] = owners[folder]
+        elif path in with_state or is_step(name):
+            found[path] = _save_of_a_file(folder, name, folder in marked)
+    return found
+
+
+def _save_above(folder: str, marked: set[str]) -> str:
+    """Return the innermost folder that is a save. Trainer and accelerate keep DeepSpeed's inside their own."""
+    save = folder
+    while save and not (is_step(save) or save in marked):
+        save = posixpath.dirname(save)
+    if not save:
+        return ""
+    outer = posixpath.dirname(save)
+    while outer and not is_step(outer):
+        outer = posixpath.dirname(outer)
+    if outer and not is_step(save):
+        return outer
+    parent = posixpath.dirname(save)
+    if _INNER_FOLDER.fullmatch(posixpath.basename(save)):
+        return parent or TOP
+    is_inside_trainers = TRAINERS.fullmatch(posixpath.basename(parent)) is not None
+    if is_inside_trainers or (parent == outer != "" and numbers_in(parent) == numbers_in(save)):
+        return parent
+    return save
+
+
+def _save_of_a_file(folder: str, name: str, is_marked: bool) -> str:
+    """Files of one folder that carry the same numbers make one save. So do those that carry none."""
+    numbers = re.findall(r"\d+", _NO_COUNTER.sub("", RANK.sub("", name)))
+    if not numbers or (is_marked and not is_step(name)):
+        return folder or TOP
+    return posixpath.join(folder, f"*{'_'.join(numbers)}*")

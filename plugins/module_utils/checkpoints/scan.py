@@ -1,0 +1,255 @@
+"""Brings a node's ledger up to date with its checkpoint folder."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import stat
+from typing import Iterable, Iterator, Mapping, TypedDict
+
+from ..jobs import clock
+from ..runtime.errors import NodeError
+from ..runtime.ranks import PROC
+from . import formats, ledger, store, writers
+from .ledger import Attempt, Ledger, Note, Removal, Rename, Version
+from .names import is_temporary
+from .store import OWN
+from .writers import Writer
+
+MOST_FILES = 200_000
+LONGEST_TEXT = 256
+
+
+class Survey(TypedDict):
+    ledger: Ledger | None
+    """None if it is as the caller knows it."""
+    store: str
+    room: int
+    store_room: int
+    is_one_disk: bool
+    """Whether backups take their room from the folder."""
+    writer: str
+    """The attempt whose ranks are running here, or empty."""
+
+
+def survey(folder: str, known_revision: str) -> Survey:
+    home = store.locate(folder)
+    with ledger.locked():
+        notes, active = ledger.read(folder, home), writers.find(home)
+        if _update(notes, folder, active):
+            ledger.write(notes, home)
+        for writer in active:
+            if not writer.is_alive:
+                os.unlink(writer.path)
+    room, store_room = store.room(folder), store.room(home)
+    return {
+        "ledger": None if revision_of(notes) == known_revision else notes,
+        "store": home,
+        "room": room,
+        "store_room": store_room,
+        "is_one_disk": not os.path.isdir(home) or not os.path.isdir(folder) or _device(home) == _device(folder),
+        "writer": active[0].attempt if active and active[0].is_alive else "",
+    }
+
+
+def revision_of(notes: Ledger) -> str:
+    return f"{notes['origin']}.{notes['revision']}" if notes["revision"] else "new"
+
+
+def _device(path: str) -> int:
+    return os.stat(path).st_dev
+
+
+class Recording:
+    """While it lasts, what changes in the folder on this node counts as the attempt's work."""
+
+    def __init__(self, folder: str, attempts: Mapping[str, Attempt], attempt: str, place: int) -> None:
+        self.folder, home = folder, store.locate(folder)
+        survey(folder, "")
+        with ledger.editing(folder) as notes:
+            notes["attempts"].update(attempts)
+            self.path, self._lock = writers.announce(home, attempt, place)
+
+    def renew(self) -> None:
+        with contextlib.suppress(OSError):
+            os.utime(self._lock)
+
+    def end(self, has_finished: bool) -> None:
+        """Note the ranks' last files. Unless the ranks have finished, a kill may be what has closed them."""
+        try:
+            with ledger.editing(self.folder) as notes:
+                own = writers.find(store.locate(self.folder))
+                _update(notes, self.folder, own, are_settled=has_finished)
+                os.unlink(self.path)
+        finally:
+            os.close(self._lock)
+
+
+def walk(folder: str) -> Iterator[tuple[str, os.stat_result]]:
+    """Give the files, the links and the empty folders, whose names end with a slash."""
+    pending, count = [""], 0
+    while pending:
+        inner = pending.pop()
+        try:
+            with os.scandir(f"{folder}/{inner}") as listing:
+                items = [item for item in listing if not item.name.startswith((OWN, ".nfs"))]
+            if inner and not items:
+                yield inner, os.lstat(f"{folder}/{inner}")
+        except (FileNotFoundError, NotADirectoryError):
+            continue
+        except PermissionError:
+            if inner:  # Such as lost+found. The job cannot save there either.
+                continue
+            raise
+        count += len(items)
+        if count > MOST_FILES:
+            raise NodeError(f"{folder} holds more than {MOST_FILES:,} files. Name the folder of the checkpoints alone.")
+        for item in items:
+            with contextlib.suppress(FileNotFoundError):
+                if item.is_dir(follow_symlinks=False):
+                    pending.append(f"{inner}{item.name}/")
+                elif item.is_symlink() or item.is_file():
+                    yield inner + item.name, item.stat(follow_symlinks=False)
+
+
+def _update(notes: Ledger, folder: str, active: list[Writer], are_settled: bool | None = None) -> bool:
+    """Note what has changed since the last scan, and tell whether anything has."""
+    found, files = dict(walk(folder)), notes["files"]
+    writer = active[0] if active else None
+    changed = [path for path, status in found.items() if path not in files or not _holds(files[path], status)]
+    gone = [path for path in files if path not in found]
+    pending = [path for path, note in files.items() if path in found and _is_pending(note, writer, are_settled)]
+    if not (changed or gone or pending):
+        return False
+    being_written = open_for_writing(folder)
+    requests = writer.requests() if writer else []
+    for path in gone:
+        _note_removal(notes, files.pop(path), requests)
+    if writer:
+        _note_renames(notes, writer, requests, found)
+    clocks = {removal["version"]["path"]: removal["version"]["clock"] for removal in notes["removals"].values()}
+    for path in changed:
+        replaced = files[path]["version"]["clock"] if path in files else clocks.get(path, {})
+        files[path] = _new_note(notes, path, found[path], replaced, writer)
+    for path in {*changed, *pending}:
+        note = files[path]
+        # A file that a killed rank had open is closed too. One that is still the same at the next scan has had a
+        # living writer in between, since the keeper ends the recording within moments of a failure.
+        if are_settled is None:
+            note["is_settled"] |= path not in changed and not note["is_open"] and path not in being_written
+        else:
+            note["is_settled"] |= are_settled
+        note["is_open"] = path in being_written
+        if not note["version"]["mode"]:
+            _read_content(note["version"], f"{folder}/{path}", found[path])
+    return True
+
+
+def _holds(note: Note, status: os.stat_result) -> bool:
+    return note["version"]["path"].endswith("/") or note["stamp"] == ledger.stamp_of(status)
+
+
+def _is_pending(note: Note, writer: Writer | None, are_settled: bool | None) -> bool:
+    """Tell whether a file that has not changed needs another look."""
+    if note["is_open"] or not note["version"]["mode"]:
+        return True
+    if note["is_settled"] or not writer:
+        return False
+    return writer.is_alive and note["version"]["attempt"] == writer.attempt and are_settled is not False
+
+
+def _note_removal(notes: Ledger, note: Note, requests: list[tuple[str, str]]) -> None:
+    version = note["version"]
+    if note["role"] == "placeholder" or version["path"].endswith("/") or is_temporary(version["path"]):
+        return
+    covering = [(path, new_name) for path, new_name in requests if f"{version['path']}/".startswith(f"{path}/")]
+    under = min((path for path, _ in covering), key=len, default="")
+    if any(new_name for _, new_name in covering):
+        under = ""
+    notes["removals"][version["id"]] = Removal(version=version, by="job" if covering else "user", under=under)
+
+
+def _note_renames(notes: Ledger, writer: Writer, requests: list[tuple[str, str]], found: Iterable[str]) -> None:
+    """Note the folders that the job has renamed. A rank tells of a rename before it makes it."""
+    name, count = notes["requests_read"]
+    start = int(count) if name == writer.attempt else 0
+    folders = {os.path.dirname(path) for path in found} if start < len(requests) else set()
+    for number, (path, new_name) in enumerate(requests[start:], start):
+        if new_name and any(f"{folder}/".startswith(f"{path}/") for folder in folders):
+            if number == len(requests) - 1:
+                break
+        elif new_name and any(f"{folder}/".startswith(f"{new_name}/") for folder in folders):
+            notes["renames"][path] = Rename(to=new_name, attempt=writer.attempt)
+        notes["requests_read"] = [writer.attempt, number + 1]
+
+
+def _new_note(
+    notes: Ledger, path: str, status: os.stat_result, replaced: Mapping[str, int], writer: Writer | None
+) -> Note:
+    version = next_version(notes, path, replaced)
+    version.update({"size": 0 if path.endswith("/") else status.st_size, "mtime_ns": status.st_mtime_ns})
+    if writer and writer.may_have_written(status.st_mtime_ns):
+        version.update({"attempt": writer.attempt, "place": writer.place})
+    stamp = ledger.stamp_of(status)
+    return Note(version=version, stamp=stamp, role="original", is_open=False, is_settled=not version["attempt"])
+
+
+def next_version(notes: Ledger, path: str, replaced: Mapping[str, int]) -> Version:
+    """Begin a version. Serials follow the clock, so that a ledger which a power cut has set back repeats none."""
+    notes["serial"] = max(notes["serial"] + 1, int(clock.now() * 1e6))
+    return Version(
+        id=f"{notes['origin']}.{notes['serial']}",
+        path=path,
+        clock={**replaced, notes["origin"]: notes["serial"]},
+        attempt="",
+        place=0,
+        size=0,
+        mtime_ns=0,
+        mode=0,
+        shape="unknown",
+        engine=None,
+        text=None,
+        sha256="",
+    )
+
+
+def _read_content(version: Version, path: str, status: os.stat_result) -> None:
+    """Fill in what the file says of itself. One that cannot be read is named when its copy fails."""
+    version["mode"] = status.st_mode
+    with contextlib.suppress(OSError):
+        if stat.S_ISDIR(status.st_mode):
+            version["text"] = ""
+        elif stat.S_ISLNK(status.st_mode):
+            version["text"] = os.readlink(path)
+        else:
+            version["shape"] = formats.shape_of(path)
+            if version["shape"] == "whole":
+                version["engine"] = formats.engine_of(path)
+            if status.st_size <= LONGEST_TEXT:
+                version["text"] = _small_text(path, status.st_size)
+
+
+def _small_text(path: str, size: int) -> str | None:
+    with open(path, "rb") as stream:
+        data = stream.read(size + 1)
+    if len(data) != size or b"\0" in data:
+        return None
+    return data.decode(errors="surrogateescape")
+
+
+def open_for_writing(folder: str) -> set[str]:
+    """Return the folder's files that this user's processes are writing. A descriptor's link has the mode of its use."""
+    top = f"{os.path.realpath(folder)}/"
+    names: set[str] = set()
+    for process in PROC.glob("[0-9]*"):
+        names.update(path[len(top) :] for path in written_by(process.name) if path.startswith(top))
+    return names
+
+
+def written_by(pid: int | str) -> Iterator[str]:
+    """Give what a process has open for writing."""
+    with contextlib.suppress(OSError), os.scandir(f"{PROC}/{pid}/fd") as links:
+        for link in links:
+            with contextlib.suppress(OSError):
+                if link.stat(follow_symlinks=False).st_mode & stat.S_IWUSR:
+                    yield os.readlink(link)

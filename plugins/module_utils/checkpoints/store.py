@@ -1,0 +1,83 @@
+"""gapstrap's own place for one checkpoint folder on a node. It holds the ledger and the backups."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import shutil
+from typing import Iterator
+
+from ..jobs import places
+from ..runtime.hashing import short_id
+
+OWN = ".gapstrap-"
+"""The start of the names of gapstrap's own files and folders among the user's."""
+
+
+def key_of(folder: str) -> str:
+    return short_id(os.path.realpath(folder))
+
+
+def locate(folder: str) -> str:
+    """Return the store's path: on the folder's own disk, which has the room, and outside the folder."""
+    real = os.path.realpath(folder)
+    ancestors = [path for path in _upwards(real) if os.path.isdir(path)]
+    device, usual = os.stat(ancestors[0]).st_dev, places.stored()
+    on_disk = [path for path in ancestors if path != real and os.stat(path).st_dev == device]
+    key = short_id(real)
+    if os.stat(usual).st_dev != device:
+        # The topmost place is furthest from the user's work. A folder of that name that is another user's is not used.
+        for path in reversed(on_disk):
+            top = os.path.join(path, f"{OWN}store-{os.getuid()}")
+            if _is_own(top) or (not os.path.lexists(top) and os.access(path, os.W_OK | os.X_OK)):
+                return os.path.join(top, key)
+    return f"{usual}/checkpoints/{key}"
+
+
+def _upwards(path: str) -> Iterator[str]:
+    yield path
+    while path != "/":
+        path = os.path.dirname(path)
+        yield path
+
+
+def _is_own(path: str) -> bool:
+    return os.path.isdir(path) and not os.path.islink(path) and os.stat(path).st_uid == os.getuid()
+
+
+def create(store: str) -> None:
+    """Make the store, for the user's eyes alone."""
+    if not os.path.isdir(store):
+        os.makedirs(os.path.dirname(store), 0o700, exist_ok=True)
+        os.makedirs(store, 0o700, exist_ok=True)
+
+
+def in_memory(store: str) -> str:
+    """Return the place that stands in for the store while its disk is full."""
+    return f"{os.path.dirname(places.runtime())}/checkpoints/{short_id(store)}"
+
+
+def backup_path(store: str, version_id: str) -> str:
+    return f"{store}/{version_id}.backup"
+
+
+def room(path: str) -> int:
+    """Return the bytes that copies may take on a path's disk. Some room stays for everything else there."""
+    disk = shutil.disk_usage(next(place for place in _upwards(os.path.abspath(path)) if os.path.isdir(place)))
+    return disk.free - min(disk.total // 100, 256 << 20)
+
+
+def register(folder: str) -> None:
+    """Note that this node has backups for the folder, so that they are found once the folder has gone."""
+    path = places.stored("checkpoints", "folders", key_of(folder))
+    if not path.exists():
+        with contextlib.suppress(OSError):
+            places.save(path, folder)
+
+
+def registered() -> list[str]:
+    return [folder for folder in map(places.load, places.stored("checkpoints", "folders").glob("[!.]*")) if folder]
+
+
+def unregister(folder: str) -> None:
+    places.stored("checkpoints", "folders", key_of(folder)).unlink(missing_ok=True)
