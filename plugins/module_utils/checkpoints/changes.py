@@ -34,7 +34,7 @@ class Delivery(TypedDict):
 
 
 def yield_to_training() -> None:
-    os.nice(19)
+    os.setpriority(os.PRIO_PROCESS, 0, max(10, os.getpriority(os.PRIO_PROCESS, 0)))
     run(["ionice", "-c2", "-n7", f"-p{os.getpid()}"])
 
 
@@ -183,19 +183,14 @@ def _put(version: Version, partial: str, path: str) -> None:
 
 def _note(notes: Ledger, folder: str, version: Version, role: Role) -> None:
     stamp = ledger.stamp_of(os.lstat(f"{folder}/{version['path']}"))
-    notes["files"][version["path"]] = Note(version=version, stamp=stamp, role=role, is_open=False, is_settled=True)
-
-
-def _parents(path: str) -> Iterator[str]:
-    while path := os.path.dirname(path):
-        yield path
+    notes["files"][version["path"]] = Note(version=version, stamp=stamp, role=role, is_open=False, unsettled_since=None)
 
 
 def _folder_times(folder: str, versions: Iterable[Version]) -> dict[str, int]:
     """Return the times that the folders are to keep, since Trainer rotates by them. A new one gets its files'."""
     newest: dict[str, int] = {}
     for version in versions:
-        for parent in _parents(version["path"]):
+        for parent in scan.parents(version["path"]):
             newest[f"{folder}/{parent}"] = max(version["mtime_ns"], newest.get(f"{folder}/{parent}", 0))
     return {path: os.stat(path).st_mtime_ns if os.path.isdir(path) else time for path, time in newest.items()}
 
@@ -284,19 +279,29 @@ def forget_renames(folder: str, paths: Sequence[str]) -> None:
 class Disposal(TypedDict):
     """What a node is to let go of, by id."""
 
-    files: dict[str, Version]
+    files: dict[str, Note]
+    rotated: list[str]
+    """Those of the files that go because the job has removed their save."""
     backups: list[str]
     seals: list[str]
     removals: list[str]
 
 
+def disposal_of(files: Mapping[str, Note] = {}, backups: Iterable[str] = (), seals: Iterable[str] = ()) -> Disposal:
+    return Disposal(files=dict(files), rotated=[], backups=list(backups), seals=list(seals), removals=[])
+
+
 def dispose(folder: str, disposal: Disposal) -> None:
     home = store.locate(folder)
     with ledger.editing(folder) as notes:
-        times = _folder_times(folder, disposal["files"].values())
-        for key, version in disposal["files"].items():
-            if _is_still(notes, folder, version["path"], key):
-                _remove(notes, folder, version["path"])
+        times = _folder_times(folder, (note["version"] for note in disposal["files"].values()))
+        for key, note in disposal["files"].items():
+            path = note["version"]["path"]
+            # A `sync` may have made it the user's since the survey.
+            if _is_still(notes, folder, path, key) and notes["files"][path]["role"] == note["role"]:
+                _remove(notes, folder, path)
+                if key in disposal["rotated"] and note["role"] != "placeholder" and not path.endswith("/"):
+                    notes["removals"][key] = Removal(version=note["version"], by="job", under="")
         _set_times(times)
         for key in disposal["backups"]:
             notes["backups"].pop(key, None)
@@ -315,5 +320,5 @@ def _remove(notes: Ledger, folder: str, path: str) -> None:
         with contextlib.suppress(FileNotFoundError):
             os.unlink(f"{folder}/{path}")
     with contextlib.suppress(OSError):
-        for parent in _parents(path):
+        for parent in scan.parents(path):
             os.rmdir(f"{folder}/{parent}")

@@ -8,7 +8,7 @@ from typing import Collection, Iterator, Sequence
 
 from ..findings.finding import Finding, Severity, error, name_list, warning
 from . import names, pointers
-from .saves import Catalogue, Save
+from .saves import Catalogue, Save, first_of_each_series
 from .view import File
 
 
@@ -19,12 +19,10 @@ def deciding_saves(found: Catalogue, arguments: Sequence[str] = ()) -> list[Save
     ]
     words = {posixpath.basename(word.rpartition("=")[2].rstrip("/")) for word in arguments}
     chosen = [*named, *(save for save in found.saves if posixpath.basename(save.label) in words)]
-    settled = list(named)
+    settled = {save.series[0] for save in named}
     visible = [save for save in found.saves if save.is_checkpoint and (save.disks or save.is_usable or save.lacks)]
-    for save in sorted(visible, key=lambda save: names.numbers_in(save.name), reverse=True):
-        if not any(map(save.is_like, settled)):
-            settled.append(save)
-            chosen.append(save)
+    visible.sort(key=lambda save: names.numbers_in(save.name), reverse=True)
+    chosen += [save for save in first_of_each_series(visible) if save.series[0] not in settled]
     return list(dict.fromkeys(chosen))
 
 

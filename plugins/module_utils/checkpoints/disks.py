@@ -84,9 +84,10 @@ class Disks:
         seals: dict[str, Seal] = {}
         for save in saves:
             files = [file for file in save.files if file.is_whole]
-            earlier = save.seal["written"] if save.seal and not save.fresh else []
+            fresh = {file.id for file in save.fresh}
+            earlier = set(save.seal["written"] if save.seal and not fresh else ())
             sealed = {version["id"] for version in save.seal["files"]} if save.seal else set()
-            written = [file.id for file in files if file.id in earlier or file in save.fresh or file.id not in sealed]
+            written = [file.id for file in files if file.id in earlier or file.id in fresh or file.id not in sealed]
             seals[short_id([save.name, save.id])] = Seal(
                 name=save.name,
                 attempt=save.attempt,

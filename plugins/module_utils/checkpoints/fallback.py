@@ -19,14 +19,26 @@ class Starter(NamedTuple):
     command: Sequence[str]
     has_saved: bool
     """An earlier attempt of it has finished a save."""
+    cut_attempt: str
+    """The id of its attempt that has ended while a rank was inside a function that saves."""
 
 
 class Fallback:
     def __init__(self, found: Catalogue, starter: Starter, folder: str, present: Sequence[str]) -> None:
         """`present` are the hosts that have answered."""
         self.found, self.starter, self.folder, self.present = found, starter, folder, present
+        # Nothing else tells that a first save, in a layout that has no last file, is still short of some.
+        for save in found.saves[:1]:
+            is_first = not any(other.seal for other in (save, *save.older()))
+            if is_first and save.state == "unconfirmed" and save.attempt == starter.cut_attempt != "":
+                save.state, save.lacks = "unfinished", ["whatever the job would have written next"]
         self.spoilt = [save for save in found.saves if self._is_spoilt(save)]
         self.aside = [file for save in self.spoilt for file in self._last_written(save)]
+        self.aside += [
+            pointer
+            for pointer in found.pointers.values()
+            if pointer.version["text"] == "" and pointer.version["attempt"] in [save.attempt for save in self.spoilt]
+        ]
         self.after = self._without(())
         """The folder as the ranks are to find it."""
         revived = self._revived()
@@ -56,7 +68,7 @@ class Fallback:
             return False
         if any(file.is_open for file in save.files) or save.emptied_by("job"):
             return False
-        for newer in self.found.newer_than(save):
+        for newer in save.newer():
             if newer.attempt != save.attempt:
                 if newer.is_usable and names.numbers_in(newer.name) >= names.numbers_in(save.name):
                     return False
@@ -83,7 +95,7 @@ class Fallback:
         for save in after.saves:
             if not (save.seal and self._is_own(save) and any(file.removed_by("job") for file in save.touched)):
                 continue
-            if any(other.is_usable or other in revived for other in after.newer_than(save)):
+            if any(other.is_usable or other in revived for other in save.newer()):
                 continue
             is_needed = any(map(save.is_like, self.spoilt)) or (self.starter.has_saved and has_none)
             is_untouched = not any(file.removed_by("user") for file in save.touched)

@@ -65,8 +65,8 @@ class Note(TypedDict):
     """The file's size and time here. The note holds while they do."""
     role: Role
     is_open: bool
-    is_settled: bool
-    """Its writer has closed it and lived on, so it is whole even if its format cannot tell."""
+    unsettled_since: float | None
+    """None once its writer has closed it and has lived on. It is then whole, even if its format cannot tell."""
 
 
 class Removal(TypedDict):
@@ -208,5 +208,5 @@ def _notes_of_format_1(folder: str) -> dict[str, Note]:
         if note["is_copy"]:
             role = "sync" if note["size"] else "placeholder"
         stamp = [note["size"], note["mtime_ns"]]
-        notes[path] = Note(version=version, stamp=stamp, role=role, is_open=False, is_settled=True)
+        notes[path] = Note(version=version, stamp=stamp, role=role, is_open=False, unsettled_since=None)
     return notes

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import Mapping, NamedTuple, Sequence
+from typing import Collection, Mapping, NamedTuple, Sequence
 
 from ..findings.finding import Finding, name_list, warning
 from ..jobs import clock
@@ -13,7 +13,7 @@ from .fallback import describe
 from .formats import SHARD
 from .renames import follow_renames
 from .restore import LARGEST_WHOLE
-from .saves import Catalogue, Save, foremost
+from .saves import Catalogue, Save, first_of_each_series, foremost
 from .view import File, size_of
 
 _STEPS_BEYOND_A_SAVE = 2
@@ -82,9 +82,9 @@ class Mirror:
             disks.seal(found, finished)
             return True
         sealed = [save for save in found.saves if save.seal and save.is_usable and not save.fresh]
-        safe = [save for save in sealed if not self._short(save)]
+        safe = {save for save in sealed if not self._short(save)}
         self._note(found, sealed, safe, training)
-        if self._make_room(found, sealed, safe) or self._protect(found, sealed, safe, training):
+        if self._make_room(found, sealed) or self._protect(found, sealed, safe, training):
             return True
         settled = [save for save in sealed if save in safe or save.id in self._failures]
         tidying = tidy.Tidying(found, safe, settled, training.has_ended)
@@ -128,12 +128,12 @@ class Mirror:
             return still_for >= _STILL_SECONDS and not training.is_saving
         if save.state == "finished":
             return not save.is_rewrite or still_for > 0 or training.has_ended
-        if save.needs_pointer and not training.has_ended:
+        if training.is_saving or (save.needs_pointer and not training.has_ended):
             return False
-        return (still_for > 0 and not training.is_saving) or training.has_ended
+        return still_for > 0 or training.has_ended
 
     def _has_gone_on(self, found: Catalogue, save: Save, training: Training, sighting: _Sighting) -> bool:
-        if any(newer.attempt == save.attempt and newer.files for newer in found.newer_than(save)):
+        if any(newer.attempt == save.attempt and newer.files for newer in save.newer()):
             return not save.lacks or clock.monotonic() - sighting.time >= _STILL_SECONDS or training.has_finished
         if save.attempt != self.attempt:
             return False
@@ -150,7 +150,7 @@ class Mirror:
             return [file for file in files if len(file.stores) < 2]
         return [file for file in files if len(file.disks) < 2]
 
-    def _note(self, found: Catalogue, sealed: Sequence[Save], safe: Sequence[Save], training: Training) -> None:
+    def _note(self, found: Catalogue, sealed: Sequence[Save], safe: Collection[Save], training: Training) -> None:
         """Say what is saved and protected, and why anything is not."""
         written = [save for save in sealed if save.attempt] or sealed
         self.saved = foremost(written)
@@ -166,7 +166,7 @@ class Mirror:
             is_left_behind = bool(sighting and self._has_gone_on(found, save, training, sighting))
             self.is_save_under_way |= bool(sighting) and not is_left_behind
             is_abandoned = (is_left_behind or training.has_ended) and not any(file.is_open for file in save.files)
-            if save.lacks and is_abandoned and not found.newer_than(save):
+            if save.lacks and is_abandoned and save.is_newest:
                 evidence = f"{describe(save, self.disks.folder, [])} It gets no backup."
                 fix = (
                     "Nothing, if a fault has cut it short: a restart and `run --resume` go back to the save before it."
@@ -202,17 +202,14 @@ class Mirror:
     def _reserves(self, sealed: Sequence[Save]) -> dict[str, int]:
         """Return the bytes that each store must leave for the job's next save."""
         reserves = dict.fromkeys(self.disks.surveys, 0)
-        newest: list[Save] = []
-        for save in sealed:
-            if save.attempt and not any(map(save.is_like, newest)):
-                newest.append(save)
+        newest = first_of_each_series(save for save in sealed if save.attempt)
         places = {self.disks.disk_of[host]: place for place, host in enumerate(self.hosts)}
         for disk, place in places.items():
             if self.disks.surveys[disk]["is_one_disk"]:
                 reserves[disk] = size_of(f for save in newest for f in save.files if f.version["place"] == place)
         return reserves
 
-    def _make_room(self, found: Catalogue, sealed: Sequence[Save], safe: Sequence[Save]) -> bool:
+    def _make_room(self, found: Catalogue, sealed: Sequence[Save]) -> bool:
         """Drop backups where the job's next save, or the backup of its newest, would not fit. Tell whether any went."""
         reserves, surveys = self._reserves(sealed), self.disks.surveys
         newest = [save for save in (self.saved, self.protected) if save]
@@ -228,10 +225,7 @@ class Mirror:
             self.warnings.append(
                 warning("disk-too-small", chosen, evidence, "Free some space, or keep fewer checkpoints.")
             )
-        disposals = {
-            disk: changes.Disposal(files={}, backups=[file.id for file in files], seals=[], removals=[])
-            for disk, files in chosen.items()
-        }
+        disposals = {disk: changes.disposal_of(backups=[file.id for file in files]) for disk, files in chosen.items()}
         return self._dispose(disposals)
 
     def _targets(self, files: Sequence[File], rooms: Mapping[str, int]) -> dict[str, list[File]]:
@@ -253,7 +247,7 @@ class Mirror:
             wanted.setdefault(disk, []).append(file)
         return wanted
 
-    def _protect(self, found: Catalogue, sealed: Sequence[Save], safe: Sequence[Save], training: Training) -> bool:
+    def _protect(self, found: Catalogue, sealed: Sequence[Save], safe: Collection[Save], training: Training) -> bool:
         """Back up the newest save that needs it, or several small ones, or the loose files. Tell whether it tried."""
         now = clock.monotonic()
         waiting = [save for save in sealed if save not in safe and not save.emptied_by("user")]

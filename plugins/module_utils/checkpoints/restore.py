@@ -13,9 +13,9 @@ from .disks import Disks
 from .fallback import Fallback, Starter, describe
 from .formats import SHARD
 from .handout import Handout
-from .ledger import Attempt, Version
+from .ledger import Attempt, Note, Version
 from .renames import follow_renames
-from .saves import Catalogue, Save, foremost
+from .saves import Catalogue, Save, first_of_each_series, foremost
 from .view import File, size_of
 
 LARGEST_WHOLE = 4 << 30
@@ -135,11 +135,8 @@ class _Restorer:
         for text in self.fallback.pointer_texts.values():
             needed += [save for save in self.found.saves if save.label.rpartition("/")[2] in text.strip().split("/")]
         needed += filter(None, map(self.fallback.replacement, self.fallback.spoilt))
-        newest: list[Save] = []
         usable = [save for save in self.found.saves if self._is_wanted(save)]
-        for save in usable:
-            if save.is_checkpoint and not any(map(save.is_like, newest)):
-                newest.append(save)
+        newest = first_of_each_series(save for save in usable if save.is_checkpoint)
         # The user may have put a model there for the job to begin with.
         return [save for save in dict.fromkeys([*needed, *(newest or usable[:1])]) if self._is_wanted(save)]
 
@@ -174,7 +171,7 @@ class _Restorer:
                 yield Finding("checkpoint-incomplete", severity, tuple(absent), evidence, self.fallback.fix(absent))
 
     def _is_beyond_the_choice(self, save: Save) -> bool:
-        return any(other in self.deciding for other in self.found.older_than(save))
+        return any(other in self.deciding for other in save.older())
 
     def _check_pointers(self) -> Iterator[Finding]:
         for path, pointer in self.found.pointers.items():
@@ -266,7 +263,7 @@ class _Restorer:
 
     def _add_pointers(self) -> None:
         first = next(iter(self.ranks))
-        outdated: dict[str, dict[str, Version]] = {}
+        outdated: dict[str, dict[str, Note]] = {}
         for path, pointer in self.found.pointers.items():
             if path in self.fallback.pointer_texts:
                 text = self.fallback.pointer_texts[path]
@@ -278,10 +275,8 @@ class _Restorer:
                 for disk in self.ranks:
                     note = self.found.view.at(disk, path)
                     if note and note["role"] == "start":
-                        outdated.setdefault(disk, {})[note["version"]["id"]] = note["version"]
-        disposals = {
-            disk: changes.Disposal(files=files, backups=[], seals=[], removals=[]) for disk, files in outdated.items()
-        }
+                        outdated.setdefault(disk, {})[note["version"]["id"]] = note
+        disposals = {disk: changes.disposal_of(files) for disk, files in outdated.items()}
         self.disks.mesh.all(disposals, lambda link: link.call(changes.dispose, self.folder, disposals[link.host]))
 
     def _set_aside(self) -> None:

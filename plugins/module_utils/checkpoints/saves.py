@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import functools
+import itertools
 import posixpath
 from collections import Counter
-from typing import Iterable, Literal, Sequence
+from typing import Iterable, Iterator, Literal, Sequence
 
 from ..runtime.hashing import short_id
 from . import frameworks, names, pointers
@@ -14,13 +16,17 @@ from .view import File, View
 State = Literal["finished", "unconfirmed", "unfinished", "lost", "removed"]
 """An unconfirmed save lacks nothing, but nothing says that it is finished. A lost one was, and a node has its files."""
 
+_MOST_COMPARED = 20
+_SHORTER = 0.98
+"""The sizes of a file in two saves differ a little, as a number gets longer."""
+
 
 class Save:
     def __init__(self, name: str, files: Sequence[File], seals: Sequence[Seal], with_state: set[str]) -> None:
         """`files` are the current versions of its paths. The newest of `seals` comes first."""
         self.name, self.family, self.seals = name, names.family_of(name), seals
         self.seal = seals[0] if seals else None
-        self.folders = [file for file in files if file.is_folder]
+        self.folders = [file for file in files if file.is_folder and not file.is_removed]
         self.removed = [file for file in files if file.is_removed]
         self.files = [file for file in files if not file.is_removed and not file.is_folder]
         self.touched = [file for file in files if file.removals]
@@ -37,6 +43,20 @@ class Save:
         self.attempt = self.seal["attempt"] if self.seal else ""
         self.order = self.seal["order"] if self.seal else [0, 0]
         """Later saves have larger ones."""
+        self.series: list[Save] = []
+        """The saves that are like it, the newest first."""
+        self.place_in_series = 0
+
+    @property
+    def is_newest(self) -> bool:
+        return self.place_in_series == 0
+
+    def newer(self) -> Iterator[Save]:
+        """Give the newer saves of its series, the nearest first."""
+        return (self.series[place] for place in range(self.place_in_series - 1, -1, -1))
+
+    def older(self) -> Iterator[Save]:
+        return (self.series[place] for place in range(self.place_in_series + 1, len(self.series)))
 
     @property
     def label(self) -> str:
@@ -54,11 +74,11 @@ class Save:
     def is_numbered(self) -> bool:
         return bool(names.numbers_in(self.name))
 
-    @property
+    @functools.cached_property
     def is_of_a_framework(self) -> bool:
         return any(names.is_of_a_framework(file.path) for file in (*self.files, *self.removed))
 
-    @property
+    @functools.cached_property
     def is_checkpoint(self) -> bool:
         """Whether a script may resume from it. What else the user keeps in the folder, such as data, is not."""
         if self.is_of_a_framework:
@@ -80,12 +100,12 @@ class Save:
         removers = {disk for file in self.touched for disk in file.removed_by(who)}
         return sorted(removers - holders)
 
-    @property
+    @functools.cached_property
     def is_sealed(self) -> bool:
         """Whether its seal lists it as it is now."""
         return bool(self.seal and {file.id for file in self.files} <= {item["id"] for item in self.seal["files"]})
 
-    @property
+    @functools.cached_property
     def id(self) -> str:
         return short_id(sorted(file.id for file in self.files))
 
@@ -96,13 +116,15 @@ class Save:
     def patterns(self, files: Iterable[File]) -> Counter[str]:
         return Counter(names.pattern_of(file.path, self.name) for file in self.states(files))
 
+    @functools.cached_property
+    def _all_patterns(self) -> set[str]:
+        return set(self.patterns(self.files or self.removed))
+
     def is_like(self, other: Save) -> bool:
         """Tell whether a script could resume from the one in the place of the other."""
         if self.family != other.family:
             return False
-        if not self.name.endswith("*"):
-            return True
-        return bool(self.patterns(self.files or self.removed) & other.patterns(other.files or other.removed))
+        return not self.name.endswith("*") or not self._all_patterns.isdisjoint(other._all_patterns)
 
 
 class Catalogue:
@@ -136,18 +158,26 @@ class Catalogue:
         for save in self.saves:
             self._find_fresh(save)
         self.saves.sort(key=lambda save: (save.order, names.numbers_in(save.name)), reverse=True)
+        self._sort_into_series()
+        self._named: dict[str, list[File]] = {}
+        for pointer in self.pointers.values():
+            if not pointer.is_removed:
+                self._named.setdefault(self.targets.of(pointer.version), []).append(pointer)
         for save in self.saves:
             self._judge(save)
 
+    def _sort_into_series(self) -> None:
+        by_family: dict[str, list[list[Save]]] = {}
+        for save in self.saves:
+            known = by_family.setdefault(save.family, [])
+            save.series = next((series for series in known if save.is_like(series[-1])), [])
+            if not save.series:
+                known.append(save.series)
+            save.place_in_series = len(save.series)
+            save.series.append(save)
+
     def pointers_to(self, save: Save) -> list[File]:
-        live = (pointer for pointer in self.pointers.values() if not pointer.is_removed)
-        return [pointer for pointer in live if self.targets.of(pointer.version) == save.name]
-
-    def newer_than(self, save: Save) -> list[Save]:
-        return [other for other in self.saves[: self.saves.index(save)] if other.is_like(save)]
-
-    def older_than(self, save: Save) -> list[Save]:
-        return [other for other in self.saves[self.saves.index(save) + 1 :] if other.is_like(save)]
+        return self._named.get(save.name, [])
 
     def _find_fresh(self, save: Save) -> None:
         """Find the files that the last attempt to touch the save has written since it was sealed."""
@@ -220,8 +250,9 @@ class Catalogue:
         if verdict.needs_pointer and not named_by and any("/offloaded_tensors/" in file.path for file in written):
             # DeepSpeed copies these last, and only `latest` tells that it has ended.
             verdict.parts.append("its entry in `latest`")
-        is_known = verdict.is_committed or verdict.needs_pointer
-        inferred = verdict.parts or ([] if verdict.is_committed else self._unlike_earlier(save, present, is_known))
+        inferred = verdict.parts
+        if not inferred and not (verdict.needs_pointer and named_by):
+            inferred = self._unlike_earlier(save, present, verdict.is_committed)
         save.lacks = list(dict.fromkeys([*sure, *inferred]))
         save.lacks_for_sure, save.needs_pointer = bool(sure), verdict.needs_pointer
         if save.lacks:
@@ -231,11 +262,12 @@ class Catalogue:
         else:
             save.state = "unconfirmed"
 
-    def _unlike_earlier(self, save: Save, files: Sequence[File], is_known: bool) -> list[str]:
+    def _unlike_earlier(self, save: Save, files: Sequence[File], is_committed: bool) -> list[str]:
         """A script's own layout does not tell how many files it has, or how long. Its earlier saves do."""
-        earlier = [other for other in (save, *self.older_than(save)) if other.seal and other.seal["attempt"]]
-        if not save.attempt or not earlier or (is_known and self.pointers_to(save)):
+        if not save.attempt:
             return []
+        nearest = itertools.islice(itertools.chain([save], save.older()), _MOST_COMPARED)
+        earlier = [other for other in nearest if other.seal and other.seal["attempt"]]
         usual: Counter[str] | None = None
         sizes: dict[str, int] = {}
         for other in earlier[:3]:
@@ -245,10 +277,12 @@ class Catalogue:
             for file in written:
                 pattern, size = names.pattern_of(file.path, other.name), file.version["size"]
                 sizes[pattern] = min(size, sizes.get(pattern, size))
-        lacks = [f"{pattern}, which earlier saves have" for pattern in (usual or Counter()) - save.patterns(files)]
+        absent = () if is_committed or not usual else usual - save.patterns(files)
+        lacks = [f"{pattern}, which earlier saves have" for pattern in absent]
         for file in save.states(files):
-            is_proved = file.version["shape"] == "whole" or any(note["is_settled"] for note in file.folders.values())
-            if not is_proved and file.version["size"] < sizes.get(names.pattern_of(file.path, save.name), 0):
+            is_unsettled = any(note["unsettled_since"] is not None for note in file.folders.values())
+            is_proved = file.version["shape"] == "whole" or not is_unsettled
+            if not is_proved and file.version["size"] < _SHORTER * sizes.get(names.pattern_of(file.path, save.name), 0):
                 lacks.append(f"the end of {posixpath.basename(file.path)}")
         return lacks
 
@@ -257,6 +291,13 @@ def _is_written_after(pointer: File, files: Iterable[File]) -> bool:
     """Tell whether a pointer is about this save, and not the last of its name. Only one disk's times compare."""
     beside = [file for file in files if not file.folders.keys().isdisjoint(pointer.folders)]
     return all(file.version["mtime_ns"] <= pointer.version["mtime_ns"] for file in beside)
+
+
+def first_of_each_series(saves: Iterable[Save]) -> list[Save]:
+    firsts: dict[Save, Save] = {}
+    for save in saves:
+        firsts.setdefault(save.series[0], save)
+    return list(firsts.values())
 
 
 def foremost(saves: Sequence[Save]) -> Save | None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import json
 import os
 import stat
 from typing import Iterable, Iterator, Mapping, TypedDict
@@ -12,12 +13,13 @@ from ..runtime.errors import NodeError
 from ..runtime.ranks import PROC
 from . import formats, ledger, store, writers
 from .ledger import Attempt, Ledger, Note, Removal, Rename, Version
-from .names import is_temporary
+from .names import is_step, is_temporary
 from .store import OWN
 from .writers import Writer
 
 MOST_FILES = 200_000
 LONGEST_TEXT = 256
+_SETTLE_SECONDS = 1
 
 
 class Survey(TypedDict):
@@ -74,12 +76,15 @@ class Recording:
         with contextlib.suppress(OSError):
             os.utime(self._lock)
 
+    def note_failure(self) -> None:
+        with contextlib.suppress(OSError), open(self.path, "a") as log:
+            log.write(f"{json.dumps(writers.FAILURE)}\n")
+
     def end(self, has_finished: bool) -> None:
-        """Note the ranks' last files. Unless the ranks have finished, a kill may be what has closed them."""
+        """Note the ranks' last files."""
         try:
             with ledger.editing(self.folder) as notes:
-                own = writers.find(store.locate(self.folder))
-                _update(notes, self.folder, own, are_settled=has_finished)
+                _update(notes, self.folder, writers.find(store.locate(self.folder)), has_finished)
                 os.unlink(self.path)
         finally:
             os.close(self._lock)
@@ -112,50 +117,49 @@ def walk(folder: str) -> Iterator[tuple[str, os.stat_result]]:
                     yield inner + item.name, item.stat(follow_symlinks=False)
 
 
-def _update(notes: Ledger, folder: str, active: list[Writer], are_settled: bool | None = None) -> bool:
+def _update(notes: Ledger, folder: str, active: list[Writer], has_finished: bool = False) -> bool:
     """Note what has changed since the last scan, and tell whether anything has."""
     found, files = dict(walk(folder)), notes["files"]
     writer = active[0] if active else None
-    changed = [path for path, status in found.items() if path not in files or not _holds(files[path], status)]
-    gone = [path for path in files if path not in found]
-    pending = [path for path, note in files.items() if path in found and _is_pending(note, writer, are_settled)]
-    if not (changed or gone or pending):
-        return False
-    being_written = open_for_writing(folder)
     requests = writer.requests() if writer else []
+    gone = [path for path in files if path not in found]
     for path in gone:
         _note_removal(notes, files.pop(path), requests)
-    if writer:
-        _note_renames(notes, writer, requests, found)
+    has_requests = bool(writer and _note_requests(notes, writer, requests, found))
+
+    changed = [path for path, status in found.items() if path not in files or not _holds(files[path], status)]
     clocks = {removal["version"]["path"]: removal["version"]["clock"] for removal in notes["removals"].values()}
     for path in changed:
         replaced = files[path]["version"]["clock"] if path in files else clocks.get(path, {})
         files[path] = _new_note(notes, path, found[path], replaced, writer)
-    for path in {*changed, *pending}:
-        note = files[path]
-        # A file that a killed rank had open is closed too. One that is still the same at the next scan has had a
-        # living writer in between, since the keeper ends the recording within moments of a failure.
-        if are_settled is None:
-            note["is_settled"] |= path not in changed and not note["is_open"] and path not in being_written
-        else:
-            note["is_settled"] |= are_settled
-        note["is_open"] = path in being_written
-        if not note["version"]["mode"]:
-            _read_content(note["version"], f"{folder}/{path}", found[path])
-    return True
+    unread = [path for path, note in files.items() if not note["version"]["mode"]]
+    unsure = [*unread, *(path for path, note in files.items() if note["is_open"])]
+    being_written = open_for_writing(folder) if unsure else set()
+    flipped = [path for path in unsure if files[path]["is_open"] != (path in being_written)]
+    for path in flipped:
+        files[path].update({"is_open": path in being_written, "unsettled_since": clock.now()})
+    for path in unread:
+        _read_content(files[path]["version"], f"{folder}/{path}", found[path])
+
+    is_training = writer and writer.is_alive and writers.FAILURE not in requests
+    has_settled = bool(writer and is_training and _settle(notes, writer.attempt, has_finished))
+    return bool(gone or unread or flipped) or has_requests or has_settled
 
 
 def _holds(note: Note, status: os.stat_result) -> bool:
     return note["version"]["path"].endswith("/") or note["stamp"] == ledger.stamp_of(status)
 
 
-def _is_pending(note: Note, writer: Writer | None, are_settled: bool | None) -> bool:
-    """Tell whether a file that has not changed needs another look."""
-    if note["is_open"] or not note["version"]["mode"]:
-        return True
-    if note["is_settled"] or not writer:
-        return False
-    return writer.is_alive and note["version"]["attempt"] == writer.attempt and are_settled is not False
+def _settle(notes: Ledger, attempt: str, has_finished: bool) -> bool:
+    """Note the files that were closed a while ago, so not by a kill, which the keeper would have told of by now."""
+    has_settled, before = False, clock.now() - _SETTLE_SECONDS
+    for note in notes["files"].values():
+        since = note["unsettled_since"]
+        if since is None or note["is_open"] or note["version"]["attempt"] != attempt:
+            continue
+        if has_finished or since <= before:
+            note["unsettled_since"], has_settled = None, True
+    return has_settled
 
 
 def _note_removal(notes: Ledger, note: Note, requests: list[tuple[str, str]]) -> None:
@@ -169,18 +173,29 @@ def _note_removal(notes: Ledger, note: Note, requests: list[tuple[str, str]]) ->
     notes["removals"][version["id"]] = Removal(version=version, by="job" if covering else "user", under=under)
 
 
-def _note_renames(notes: Ledger, writer: Writer, requests: list[tuple[str, str]], found: Iterable[str]) -> None:
-    """Note the folders that the job has renamed. A rank tells of a rename before it makes it."""
+def _note_requests(notes: Ledger, writer: Writer, requests: list[tuple[str, str]], found: Iterable[str]) -> bool:
+    """Note the folders that the job has renamed, and those that it has removed before any scan saw them."""
     name, count = notes["requests_read"]
     start = int(count) if name == writer.attempt else 0
-    folders = {os.path.dirname(path) for path in found} if start < len(requests) else set()
+    paths = set(found) if start < len(requests) else set()
+    folders = {parent for path in paths for parent in parents(path)}
+    known = {removal["under"] for removal in notes["removals"].values()}
     for number, (path, new_name) in enumerate(requests[start:], start):
-        if new_name and any(f"{folder}/".startswith(f"{path}/") for folder in folders):
-            if number == len(requests) - 1:
-                break
-        elif new_name and any(f"{folder}/".startswith(f"{new_name}/") for folder in folders):
+        if path in folders and number == len(requests) - 1:
+            break  # A rank tells of a request before it carries it out.
+        if path not in folders and new_name in folders:
             notes["renames"][path] = Rename(to=new_name, attempt=writer.attempt)
+        elif not (new_name or path in folders or path in paths or path in known) and is_step(path):
+            version = next_version(notes, f"{path}/", {})
+            version.update({"attempt": writer.attempt, "mode": stat.S_IFDIR, "text": ""})
+            notes["removals"][version["id"]] = Removal(version=version, by="job", under=path)
         notes["requests_read"] = [writer.attempt, number + 1]
+    return notes["requests_read"] != [name, count]
+
+
+def parents(path: str) -> Iterator[str]:
+    while path := os.path.dirname(path):
+        yield path
 
 
 def _new_note(
@@ -190,8 +205,8 @@ def _new_note(
     version.update({"size": 0 if path.endswith("/") else status.st_size, "mtime_ns": status.st_mtime_ns})
     if writer and writer.may_have_written(status.st_mtime_ns):
         version.update({"attempt": writer.attempt, "place": writer.place})
-    stamp = ledger.stamp_of(status)
-    return Note(version=version, stamp=stamp, role="original", is_open=False, is_settled=not version["attempt"])
+    stamp, since = ledger.stamp_of(status), clock.now() if version["attempt"] else None
+    return Note(version=version, stamp=stamp, role="original", is_open=False, unsettled_since=since)
 
 
 def next_version(notes: Ledger, path: str, replaced: Mapping[str, int]) -> Version:

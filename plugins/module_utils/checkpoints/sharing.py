@@ -10,6 +10,8 @@ from typing import Sequence
 from ..jobs.mesh import CallFailed, Mesh
 from .store import OWN
 
+_STALE_SECONDS = 120
+
 
 def groups(
     mesh: Mesh, hosts: Sequence[str], folder: str, mode: int | None = None
@@ -33,7 +35,11 @@ def mark(folder: str, mode: int | None, token: str) -> None:
     """Make the folder, and a mark in it. A full disk takes none, and counts as a disk of its own."""
     os.makedirs(folder, 0o777 if mode is None else mode, exist_ok=True)
     with contextlib.suppress(OSError):
-        os.close(os.open(f"{folder}/{OWN}mark-{token}", os.O_CREAT))
+        os.close(os.open(own := f"{folder}/{OWN}mark-{token}", os.O_CREAT))
+        for name in os.listdir(folder):  # A node that was cut off has left its mark behind.
+            path = f"{folder}/{name}"
+            if name.startswith(f"{OWN}mark-") and os.path.getmtime(path) < os.path.getmtime(own) - _STALE_SECONDS:
+                os.unlink(path)
 
 
 def marks(folder: str, prefix: str) -> list[int]:

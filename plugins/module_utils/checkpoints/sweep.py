@@ -52,7 +52,5 @@ def remains_of(folder: str) -> Remains:
 
 def drop_backups(folder: str) -> None:
     notes = ledger.read(folder, store.locate(folder))
-    changes.dispose(
-        folder, {"files": {}, "backups": list(notes["backups"]), "seals": list(notes["seals"]), "removals": []}
-    )
+    changes.dispose(folder, changes.disposal_of(backups=notes["backups"], seals=notes["seals"]))
     store.unregister(folder)

@@ -12,6 +12,8 @@ from .handout import Handout
 from .saves import Save
 from .view import File, size_of
 
+_TRIES = 3
+
 
 class Synced(NamedTuple):
     whole: list[str]
@@ -21,7 +23,15 @@ class Synced(NamedTuple):
 
 
 def sync(disks: Disks) -> Synced:
-    return _Sync(disks).run()
+    """Beside a running job, a copy can fail because the job has moved on. It then looks again."""
+    files = size = 0
+    for _ in range(_TRIES):
+        work = _Sync(disks)
+        synced = work.run()
+        files, size = files + synced.files, size + synced.size
+        if not (work.writers and work.has_failed):
+            break
+    return synced._replace(files=files, size=size)
 
 
 class _Sync:
@@ -34,6 +44,7 @@ class _Sync:
         self.findings: list[Finding] = []
         self.whole: list[Save] = []
         self.copied: list[File] = []
+        self.has_failed = False
 
     def run(self) -> Synced:
         disks, found = self.disks, self.found
@@ -49,7 +60,8 @@ class _Sync:
         return Synced([save.label for save in self.whole], len(self.copied), size_of(self.copied), findings)
 
     def _sync_save(self, save: Save) -> None:
-        is_being_written = save.attempt in self.writers and bool(save.fresh) and save.state != "finished"
+        is_confirmed = save.state == "finished" or (save.is_usable and not save.is_newest)
+        is_being_written = save.attempt in self.writers and bool(save.fresh) and not is_confirmed
         if is_being_written or save.emptied_by("job") or not (save.disks or save.is_usable or save.lacks):
             return
         # A deletion stands, unless the user's own pointer still asks for the save, or the whole folder has gone.
@@ -98,6 +110,7 @@ class _Sync:
             handout.relabel(files, "sync")
         failures = self.disks.deliver(self.view, handout.wanted, "sync")
         self.findings += [failure.finding for failure in failures.values()]
+        self.has_failed |= bool(failures)
         for disk, wanted in handout.wanted.items():
             if disk not in failures:
                 self.copied += [file for file in wanted if not file.is_folder]

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Collection, Iterator, Mapping
 
 from ..findings.finding import Finding, name_list, warning
-from .changes import Disposal
+from .changes import Disposal, disposal_of
 from .saves import Catalogue, Save
 from .view import File
 
@@ -13,7 +13,8 @@ from .view import File
 class Tidying:
     def __init__(self, found: Catalogue, safe: Collection[Save], settled: Collection[Save], has_ended: bool) -> None:
         """The `safe` saves are on two disks. The `settled` ones are too, or are finished and cannot be copied."""
-        self.found, self.view, self.safe, self.settled, self.has_ended = found, found.view, safe, settled, has_ended
+        self.found, self.view, self.has_ended = found, found.view, has_ended
+        self.safe, self.settled = set(safe), set(settled)
         self.disposals: dict[str, Disposal] = {}
         self.remains: list[Save] = []
         """Older saves that were removed on some nodes, and that stay on others."""
@@ -28,10 +29,10 @@ class Tidying:
         self._forget_removals()
 
     def _of(self, disk: str) -> Disposal:
-        return self.disposals.setdefault(disk, Disposal(files={}, backups=[], seals=[], removals=[]))
+        return self.disposals.setdefault(disk, disposal_of())
 
     def _has_newer(self, save: Save, among: Collection[Save]) -> bool:
-        return any(other in among for other in self.found.newer_than(save))
+        return any(other in among for other in save.newer())
 
     def _spread_rotation(self, save: Save) -> None:
         """Where the job has removed a whole older save on one node, remove the other nodes' files of it."""
@@ -47,7 +48,8 @@ class Tidying:
                 is_copy = note["role"] in ("start", "placeholder")
                 is_jobs = note["version"]["attempt"] in self.view.attempts and not is_users and not note["is_open"]
                 if (is_copy and path in asked) or (is_whole_save and (is_copy or is_jobs)):
-                    self._of(disk)["files"][note["version"]["id"]] = note["version"]
+                    self._of(disk)["files"][note["version"]["id"]] = note
+                    self._of(disk)["rotated"].append(note["version"]["id"])
                 elif not is_users and not path.endswith("/"):
                     has_remains = True
         if has_remains and save.removed and (save.emptied_by("job") or save.emptied_by("user")):
@@ -62,7 +64,7 @@ class Tidying:
                 for disk, note in old.folders.items() if old is not file else ():
                     is_spare = save in self.settled or note["role"] == "start"
                     if is_spare and file.version["attempt"] and self.view.may_replace(disk, file, True):
-                        self._of(disk)["files"][old.id] = old.version
+                        self._of(disk)["files"][old.id] = note
 
     def _remove_outdated_copies(self) -> None:
         """Remove the copies of pointers and loose files that were made for the start, and that are out of date."""
@@ -70,7 +72,7 @@ class Tidying:
             for old in files if path not in self.found.save_of else ():
                 for disk, note in old.folders.items():
                     if note["role"] == "start" and old not in self.view.current[path]:
-                        self._of(disk)["files"][old.id] = old.version
+                        self._of(disk)["files"][old.id] = note
 
     def _kept_seals(self, save: Save) -> int:
         """Return how many of a name's seals, from the newest on, the job could still need."""

@@ -15,6 +15,8 @@ from typing import NamedTuple
 from . import store
 
 _PREFIX = "writer."
+FAILURE = ("", "failure")
+"""The keeper's line, once the ranks are being ended. A file that is closed after it may have been cut short."""
 _CRASH_SECONDS = 60
 """After a power cut, the keeper's last sign of life on the disk may be so much older than the ranks' last file."""
 

@@ -72,7 +72,8 @@ def _record_for(mesh: Mesh, request: Request, placed: Placement) -> Job:
         job["events"] = list(earlier["events"])
         if earlier["spec"]["checkpoints"] == request.spec["checkpoints"] != "":
             former += [host for host in record.nodes_of(earlier) if host in mesh.nodes]
-            job["attempt"] = earlier["attempt"]
+            job.update({"attempt": earlier["attempt"], "cut_attempt": earlier["cut_attempt"]})
+            job["sharers"] = earlier["sharers"]
         if request.is_resumed:
             job.update({"points": earlier["points"], "saved": earlier["saved"]})
     job["events"].append({"time": now, "text": f"{'Resuming' if request.is_resumed else 'Starting'} {request.name}."})

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 from dataclasses import replace
 from typing import Callable, Literal, Mapping, NamedTuple, Sequence
@@ -11,7 +10,7 @@ from ..checkpoints import ledger
 from ..facts.gpu_findings import gpu_findings
 from ..facts.gpu_health import read_health
 from ..findings.finding import Finding, error, name_list, ranked, warning
-from . import clock, control, failure, fence
+from . import clock, control, failure
 from .chronicle import Chronicle
 from .control import Ranks, StandbyOrder, Stop
 from .copier import unprotected_save
@@ -27,6 +26,8 @@ _LAUNCHERS_LINGER_SECONDS = 5
 _ANSWER_SECONDS = 6
 """Once ranks have failed, a node that gives no answer for so long is the one that has died."""
 _NOTABLE_SILENCE_SECONDS = 10
+_LAG_SECONDS = 2
+"""A collective may be reported so much later than it took place."""
 
 
 class Outcome(NamedTuple):
@@ -42,14 +43,14 @@ class Attempt:
         """`stop` gives the user's request to stop, if there is one."""
         self.mesh, self.chronicle, self.job, self._stop_request = mesh, chronicle, chronicle.job, stop
         self.watches = {host: watches[host] for host in self.job["hosts"]}
-        self._spares = [watches[host] for host in self.job["spares"]]
+        self._spares = {host: watches[host] for host in self.job["spares"]}
         self.progress, self._hangs = Progress(chronicle), HangWatch(mesh, chronicle, self.ranks)
         self.is_save_under_way: Callable[[], bool] = lambda: False
-        self.fenced = False
         self.unanswered: list[str] = []
         """The hosts that have not confirmed the end of their ranks."""
         self._begun, self._began_at = clock.monotonic(), self.job["launched"] or clock.now()
         self._is_adopted = True
+        self._cut_off: list[str] = []
         self._silences: dict[str, Finding] = {}
         self._has_warned_of_saves = False
 
@@ -70,6 +71,7 @@ class Attempt:
                 attempt=attempt_id,
                 restart=job["restarts"],
                 can_restart=self._can_restart,
+                can_be_replaced=self._can_restart and bool(job["spares"]),
                 spec=job["spec"],
                 hosts=hosts,
                 place=hosts.index(link.host),
@@ -80,7 +82,7 @@ class Attempt:
                 code=job["code"],
                 outside_modules=job["outside_modules"],
                 attempts=dict(history) if link.host in recorders else {},
-                shared_folder=job["shared_folder"],
+                fences=job["fences"],
             )
             link.call(control.start_ranks, published, launch)
 
@@ -106,9 +108,7 @@ class Attempt:
                 if has_lingered or all(own["result"] for own in ranks.values()):
                     return self._finish()
             elif self.job["phase"] == "ending" or any(map(self._has_failed, self.watches)) or self._is_node_lost(ranks):
-                was_launched = self.job["launched"] or not self._is_adopted
-                self._end()
-                return Outcome("failed", self._explain()) if was_launched else Outcome("unstarted")
+                return self._fail(ranks)
             elif self._note_silences():
                 self._hangs.forget()
             elif hang := self._hangs.confirmed(self.progress.has_trained):
@@ -143,11 +143,12 @@ class Attempt:
         if not silent or clock.monotonic() - self.progress.advanced_at <= timeout:
             return False
         answering = [host for host, watch in self.watches.items() if not watch.is_failing]
-        if answering and all(host in ranks and ranks[host]["have_finished"] for host in answering):
-            return True
-        # A supervisor that sees no rank may be the one that is cut off. It acts only if it can replace them all.
-        can_replace_all = sum(not watch.is_failing for watch in self._spares) >= len(self.watches)
-        return self._can_restart and (bool(answering) or can_replace_all)
+        spares = sum(not watch.is_failing for watch in self._spares.values())
+        if any(host not in ranks or not ranks[host]["have_finished"] for host in answering):
+            return self._can_restart
+        # No rank is seen waiting. The silent ones may be at work, or this supervisor may be the one that is cut off.
+        has_worked_unseen = all(self.progress.advanced_at > self.watches[host].heard + _LAG_SECONDS for host in silent)
+        return self._can_restart and not has_worked_unseen and spares >= len(self.watches) - len(answering)
 
     def _note_silences(self) -> bool:
         """Say which nodes do not answer, and tell whether there are any."""
@@ -190,32 +191,23 @@ class Attempt:
         return watch.silent_for > _ANSWER_SECONDS or clock.monotonic() - max(watch.heard, since) > _ANSWER_SECONDS
 
     def _end(self) -> None:
-        """End the ranks on every node that answers. On a shared folder, also fence off those that do not."""
+        """End the ranks on every node that answers."""
         self.chronicle.update(phase="ending")
-        ordered, fenced_at = clock.monotonic(), None
-        while True:
+        ordered = clock.monotonic()
+        while not all(self._is_clear(host, ordered) or self._is_unanswered(host, ordered) for host in self.watches):
             self._stop_request()
-            remaining = [host for host in self.watches if not self._is_clear(host, ordered)]
-            is_late = clock.monotonic() > ordered + fence.WAIT_SECONDS or any(
-                w.is_failing for w in self.watches.values()
-            )
-            if remaining and is_late and self.job["shared_folder"] and not fenced_at:
-                self._put_up_fence()
-                fenced_at = clock.monotonic()
-            is_fenced = not self.job["shared_folder"] or (
-                fenced_at and clock.monotonic() > fenced_at + fence.WAIT_SECONDS
-            )
-            if not remaining or (is_fenced and all(self._is_unanswered(host, ordered) for host in remaining)):
-                self.unanswered = remaining
-                return
             clock.sleep(_TICK_SECONDS)
+        self.unanswered = [host for host in self.watches if not self._is_clear(host, ordered)]
+        if any(own["is_saving"] for own in self.ranks().values()):
+            self.job["cut_attempt"] = self.job["attempt"]
 
-    def _put_up_fence(self) -> None:
-        job, self.fenced = self.job, True
-        answering = [host for host, watch in self.watches.items() if not watch.is_failing]
-        with contextlib.suppress(OSError):
-            fence.put_up(job["shared_folder"], job["attempt"])
-        self.mesh.each(answering[:1], lambda link: link.call(fence.put_up, job["shared_folder"], job["attempt"]), 3)
+    def _fail(self, ranks: Mapping[str, Ranks]) -> Outcome:
+        self._cut_off = [host for host, own in ranks.items() if own["result"] == "cut-off"]
+        self._end()
+        never_begun = self.watches.keys() - self.ranks().keys() - set(self.unanswered)
+        if never_begun and self._is_adopted and not self.job["launched"]:
+            return Outcome("unstarted")
+        return Outcome("failed", self._explain())
 
     def _finish(self) -> Outcome:
         self._end()
@@ -247,7 +239,8 @@ class Attempt:
             clock.sleep(_TICK_SECONDS)
         board.stop = "kill"
         self._end()
-        return Outcome("stopped")
+        results = [own["result"] for own in self.ranks().values()]
+        return Outcome("finished" if results == ["finished"] * len(self.watches) else "stopped")
 
     def _lost(self) -> list[Finding]:
         """Name the nodes that are silent, those that were for long enough to end their ranks, and those rebooted."""
@@ -256,7 +249,7 @@ class Attempt:
             own = ranks.get(host)
             if host in self.unanswered:
                 reasons[host] = f"It has not answered for {clock.monotonic() - watch.heard:.0f} s. {watch.problem}"
-            elif own and own["result"] == "cut-off":
+            elif host in self._cut_off:
                 reasons[host] = "It was out of reach, and has ended its ranks."
             elif self.job["launched"] and (not own or own["result"] in (None, "vanished")):
                 reasons[host] = "All of the job's processes there have vanished, as at a reboot."

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from typing import Mapping, Sequence
+from typing import Mapping
 
 from ..checkpoints import changes, sharing
 from ..checkpoints.disks import Disks
@@ -14,21 +14,24 @@ from .chronicle import Chronicle
 from .mesh import CallFailed, Mesh, Node
 from .progress import Progress
 from .record import Job
+from .watch import Watch
 
-_PAUSE_SECONDS = 0.5
-_SPARE_RETRY_SECONDS = 10
+_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.5, 30
 _MOST_LAST_STEPS = 200
 _UNPROTECTED = "checkpoint-unprotected"
 
 
 class Copier:
-    def __init__(self, nodes: Mapping[str, Node], chronicle: Chronicle, progress: Progress) -> None:
+    def __init__(
+        self, nodes: Mapping[str, Node], chronicle: Chronicle, progress: Progress, watches: Mapping[str, Watch]
+    ) -> None:
         self.chronicle, self.job, self.progress = chronicle, chronicle.job, progress
-        self._mesh = Mesh(nodes)
+        self._mesh, self.watches = Mesh(nodes), watches
         self._mirror: Mirror | None = None
-        self._made_at = 0.0
         self._problems = [Finding.from_json(item) for item in self.job["findings"] if _is_passing(item)]
         self._protected_id = self.job["began_with"]
+        self._is_known = self.job["saved_at"] is not None
+        """An earlier supervisor has told of the save that is protected."""
         self._is_ending, self._has_ended = False, False
         clock.spawn(self._run)
 
@@ -47,7 +50,7 @@ class Copier:
             return
         self._is_ending = True
         clock.wait_until(lambda: self._has_ended, float("inf"))
-        training = Training(self.progress.steps, False, True, has_finished)
+        training = Training(self.progress.steps, self.job["cut_attempt"] == self.job["attempt"], True, has_finished)
         with self._mesh:
             for _ in range(_MOST_LAST_STEPS):
                 if not self._step(training):
@@ -61,15 +64,15 @@ class Copier:
     def _run(self) -> None:
         try:
             while not self._is_ending:
-                began = clock.monotonic()
                 if not self._step(Training(self.progress.steps, self.progress.is_saving)):
-                    # A look at a large folder takes long, and is not to take more than a tenth of the time.
-                    pause = max(
-                        _PAUSE_SECONDS * (1 + len(self.job["hosts"]) / 8), min(9 * (clock.monotonic() - began), 10)
-                    )
-                    clock.wait_until(lambda: self._is_ending, pause, _PAUSE_SECONDS / 5)
+                    clock.wait_until(lambda: self._is_ending, self._pause(), _PAUSE_SECONDS / 5)
         finally:
             self._has_ended = True
+
+    def _pause(self) -> float:
+        """Return the seconds between two looks. A look at many nodes or many files takes the nodes longer."""
+        files = len(self._mirror.disks.catalogue.view.files) if self._mirror else 0
+        return min(_PAUSE_SECONDS * (1 + len(self.job["hosts"]) / 8 + files / 1000), _LONGEST_PAUSE_SECONDS)
 
     def _step(self, training: Training) -> bool:
         """Do one piece of the mirror's work, and tell whether there is more. No failure of it ends the job."""
@@ -85,25 +88,24 @@ class Copier:
         return has_more
 
     def _current_mirror(self) -> Mirror:
-        """A job on one node has its backups on a spare, so it looks for one again when it has none that answers."""
-        job, mirror = self.job, self._mirror
-        spares: Sequence[str] = job["spares"][:1] if len(job["hosts"]) == 1 else ()
-        if mirror and not (
-            spares and mirror.disks.failures and clock.monotonic() > self._made_at + _SPARE_RETRY_SECONDS
-        ):
-            return mirror
+        """A job on one node has its backups on a spare, so it gets a new mirror when another spare answers."""
+        job = self.job
+        answering = [spare for spare in job["spares"] if not self.watches[spare].is_failing]
+        spares = answering[:1] if len(job["hosts"]) == 1 else []
+        if self._mirror and list(self._mirror.disks.disk_of) == [*job["hosts"], *spares]:
+            return self._mirror
         disks = Disks(self._mesh, job["hosts"], job["spec"]["checkpoints"], spares)
         for host in job["hosts"]:
             if host in disks.failures:
                 raise disks.failures[host]
         self._mesh.each(disks.names, lambda link: link.call(changes.yield_to_training))
-        self._mirror, self._made_at = Mirror(disks, job["hosts"], job["attempt"]), clock.monotonic()
+        self._mirror = Mirror(disks, job["hosts"], job["attempt"])
         return self._mirror
 
     def _note(self, mirror: Mirror) -> None:
         job, disks, problems = self.job, mirror.disks, list(mirror.problems)
         if len(disks.disk_of) == 1:
-            away = next((f" Its spare {host} gives no answer." for host in disks.failures), " It has no spare.")
+            away = " No spare answers." if job["spares"] else " It has no spare."
             evidence = f"The job has one node, so no other node gets a backup of its checkpoints.{away}"
             problems.append(warning(_UNPROTECTED, job["hosts"], evidence))
         self._report(problems)
@@ -114,7 +116,10 @@ class Copier:
         if saved and saved.attempt == job["attempt"]:
             self.chronicle.update(saved=saved.label)
         if protected and protected.attempt == job["attempt"] and protected.id != self._protected_id:
+            is_known, self._is_known = self._is_known and protected.label == job["checkpoint"], False
             self._protected_id = protected.id
+            if is_known:
+                return
             job.update({"checkpoint": protected.label, "saved_at": clock.now()})
             where = "is complete" if len(disks.names) == 1 else "is on two nodes"
             self.chronicle.tell_of_checkpoint(f"{protected.label} {where}.")

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
 import heapq
-import os
 import re
+import tempfile
 from dataclasses import replace
 from typing import Iterator, Mapping, Sequence
 
 from ..diagnose.run import diagnose
 from ..diagnose.verdict import FITS_TOO
 from ..findings.finding import Finding, error
-from . import log_store
+from . import log_store, places
 from .control import Ranks
 from .lines import Line, parsed
 from .mesh import Link, Mesh
@@ -71,12 +72,14 @@ def explain(mesh: Mesh, job: Job, ranks: Mapping[str, Ranks], failed: Sequence[s
 
 
 def _diagnosed(text: str) -> list[Finding]:
-    """Diagnose a log through a file in memory, which needs no room on any disk."""
-    with open(os.memfd_create("log"), "w", encoding="utf-8") as log:
-        log.write(text)
-        log.flush()
-        findings = diagnose([f"/proc/self/fd/{log.fileno()}"]).findings
-    return [finding for finding in findings if finding.severity == "error" or finding.cause != "unknown"]
+    """Diagnose a log. Its file lies in memory, or if there is no room there, on the disk."""
+    for place in (places.runtime(), places.stored()):
+        with contextlib.suppress(OSError), tempfile.NamedTemporaryFile("w", dir=place, encoding="utf-8") as log:
+            log.write(text)
+            log.flush()
+            findings = diagnose([log.name]).findings
+            return [finding for finding in findings if finding.severity == "error" or finding.cause != "unknown"]
+    return []
 
 
 def _without_line_numbers(findings: Sequence[Finding], culprits: Sequence[str]) -> Iterator[Finding]:

@@ -19,6 +19,7 @@ _LAST_WORDS_SECONDS = 2
 """After one rank has failed, the others get so long to print why they did."""
 _ALONE_SECONDS = 10
 """With no word from a supervisor for so long, a keeper carries out a stop by itself."""
+_ORDER_SECONDS = 5
 _RENEW_SECONDS = 10
 
 
@@ -38,6 +39,8 @@ class Keeper:
         self._stop: Stop | None = None
         self._stopping: Stopping | None = None
         self._heard_at = self._moved_at = self._renewed_at = clock.monotonic()
+        self._idle_at = self._term_ordered_at = 0.0
+        """When the ranks were last seen outside a save, and when the order came to send them SIGTERM."""
         self._is_terminated = self._is_fenced = False
         self._look: tuple[int, list[RankView] | None] = (0, None)
         self._recording: Recording | None = None
@@ -47,7 +50,7 @@ class Keeper:
         control.store_report(self.name, self.report)
         manager.note_start("ranks", self.name)
         self._begin_recording()
-        if self.launch["shared_folder"]:
+        if self.launch["fences"]:
             clock.spawn(self._watch_fence)
         result = self._keep()
         if self._recording:
@@ -68,6 +71,8 @@ class Keeper:
         except OSError as problem:
             self.processes.say(f"gapstrap: the ranks could not be started: {problem}")
             result = "failed"
+        if result != "finished" and self._recording:
+            self._recording.note_failure()
         if result == "failed":
             self.report["failed_at"] = self.report["failed_at"] or clock.now()
             clock.sleep(_LAST_WORDS_SECONDS)
@@ -104,13 +109,15 @@ class Keeper:
     def _watch_fence(self) -> None:
         """Look in a thread of its own, since a shared folder can hang."""
         while not self.report["result"] and not self._is_fenced:
-            self._is_fenced = fence.is_up(self.launch["shared_folder"], self.launch["attempt"])
+            self._is_fenced = bool(fence.standing(self.launch["fences"], [self.launch["hosts"][self.launch["place"]]]))
             clock.sleep(0 if self._is_fenced else fence.LOOK_SECONDS)
 
     def _update_report(self) -> None:
         report, now = self.processes.report(), clock.monotonic()
         if report["activity"] != self.report["activity"] or not report["collectives"]:
             self._moved_at = now
+        if not report["is_saving"]:
+            self._idle_at = now
         self.report = {**report, "failed_at": self.report["failed_at"]}
         if self._recording and now - self._renewed_at > _RENEW_SECONDS:
             self._renewed_at = now
@@ -137,7 +144,7 @@ class Keeper:
 
     def _is_abandoned(self) -> bool:
         """Tell whether the job has gone on elsewhere: no supervisor calls, and the ranks' collectives have stopped."""
-        if not self.launch["can_restart"]:
+        if not self.launch["can_be_replaced"]:
             return False
         return clock.monotonic() - max(self._heard_at, self._moved_at) > self.launch["spec"]["node_timeout"]
 
@@ -152,8 +159,12 @@ class Keeper:
         if self.processes.has_failed() and not self._is_terminated:
             self.report["failed_at"] = self.report["failed_at"] or clock.now()
         if stage != "wait" and not self._is_terminated:
-            self._is_terminated = True
-            self.processes.terminate()
+            self._term_ordered_at = self._term_ordered_at or clock.monotonic()
+            # A save may have begun after the reports from which the order was given.
+            has_just_begun = self.report["is_saving"] and self._idle_at > self._term_ordered_at - _ORDER_SECONDS
+            if stage == "kill" or not has_just_begun or self.report["failed_at"]:
+                self._is_terminated = True
+                self.processes.terminate()
         if stage == "kill" or not self._may_run or self.processes.have_ended():
             return "stopped"
         return None

@@ -13,7 +13,7 @@ from ..checkpoints.store import OWN
 from .record import Spec, ranks_of
 
 # The user's arguments stand here, so that no launcher parses them. $$ stays the rank's id through the exec.
-# It always exits with 0: the keeper decides what one rank's end means for the others, which may be saving.
+# A rank's failure does not reach the launcher: the keeper decides what it means for the others, which may be saving.
 _RANK_SCRIPT = """\
 cd {folder} || exit
 exec 9<>{files}/events
@@ -24,7 +24,9 @@ GAPSTRAP_REPORTER={files}/reporter.py /bin/sh -c '
   export GAPSTRAP_RANK_PID=$$
   exec "$@" >"$0.out" 2>&1 9>&-
 ' {files}/"$RANK" {command}
-echo "[\\"exit\\", $RANK, $?]" >&9
+code=$?
+echo "[\\"exit\\", $RANK, $code]" >&9
+[ $code = 0 ] || exec sleep infinity
 """
 
 
@@ -33,6 +35,7 @@ class Launch(TypedDict):
     attempt: str
     restart: int
     can_restart: bool
+    can_be_replaced: bool
     spec: Spec
     hosts: list[str]
     place: int
@@ -46,7 +49,7 @@ class Launch(TypedDict):
     outside_modules: dict[str, str]
     attempts: dict[str, Attempt]
     """The checkpoint folder's history, for a node that records what the ranks write there."""
-    shared_folder: str
+    fences: str
 
 
 def marks_folder(spec: Spec, name: str, code: int) -> str:

@@ -40,22 +40,22 @@ def place(
         return [failures[host].finding if host in failures else unfit[host]]
 
     free = [host for host in spares if host in found]
-    chosen, replaced, findings = [], {}, []
-    for host, slots in zip(hosts, spec["slots"]):
-        own = faults(host, slots)
-        reason = next((finding for finding in own if finding.severity == "error"), suspects.get(host))
-        # A node that the last fault was blamed on is no better than the one whose place it would take.
-        choices = [spare for spare in free if spare not in suspects or not is_ok(own)]
-        spare = next((spare for spare in choices if reason and is_ok(faults(spare, slots))), None)
-        if reason and spare:
+    slots_of = dict(zip(hosts, spec["slots"]))
+    errors = {host: [item for item in faults(host, slots_of[host]) if item.severity == "error"] for host in hosts}
+    reasons = {host: errors[host][0] for host in hosts if errors[host]}
+    reasons.update({host: suspects[host] for host in hosts if host in suspects and not errors[host]})
+    successors = {}
+    for host in reasons:
+        # A spare that the last fault was blamed on is no better than a host that passes its check.
+        choices = [spare for spare in free if errors[host] or spare not in suspects]
+        if spare := next((spare for spare in choices if is_ok(faults(spare, slots_of[host]))), None):
             free.remove(spare)
-            replaced[host] = reason
-        chosen.append(spare or host)
-        findings += faults(spare, slots) if spare else own
+            successors[host] = spare
+    chosen = [successors.get(host, host) for host in hosts]
+    findings = [item for host, slots in zip(chosen, spec["slots"]) for item in faults(host, slots)]
     for spare in spares:
         if spare not in chosen and spare not in unfit:
-            errors = [finding for finding in faults(spare, spec["slots"][0]) if finding.severity == "error"]
-            for finding in errors[:1]:
+            for finding in [item for item in faults(spare, spec["slots"][0]) if item.severity == "error"][:1]:
                 evidence = f"It cannot serve as a spare. {finding.evidence}"
                 findings.append(replace(finding, severity="warning", evidence=evidence))
-    return Placement(chosen, replaced, findings, found)
+    return Placement(chosen, {host: reasons[host] for host in successors}, findings, found)

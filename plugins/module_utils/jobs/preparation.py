@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import os
 from dataclasses import replace
-from typing import Mapping, NamedTuple, Sequence
+from typing import Collection, Mapping, NamedTuple, Sequence
 
 from ..checkpoints import ledger, restore, sharing
 from ..checkpoints.disks import Disks
 from ..checkpoints.fallback import Starter
 from ..findings.finding import Finding, error, is_ok, name_list, ranked
-from . import code, record
+from . import clock, code, fence, record
 from .chronicle import Chronicle
 from .failure import OF_THE_NODE
 from .mesh import CallFailed, Mesh
@@ -54,6 +54,8 @@ class Preparation:
                 return obstacles
             if absent := [silent[host] for host in job["hosts"] if host in silent]:
                 return absent
+            if obstacles := self._fence_off(silent):
+                return obstacles
             others = [host for host in record.members(job) if host not in (*job["hosts"], *silent)]
             self._spread_code(others)
             return self._restore(others)
@@ -93,6 +95,35 @@ class Preparation:
         self.chronicle.tell(" ".join(news))
         return []
 
+    def _fence_off(self, silent: Collection[str]) -> list[Finding]:
+        """On a shared folder, keep ranks off the silent nodes, and make sure that nobody has done so to these hosts.
+
+        Only a supervisor that has a node for every place gets here, so one that is cut off harms no other.
+        """
+        job = self.job
+        if not job["fences"]:
+            return []
+        link, new = self.mesh.link(job["hosts"][0]), [host for host in silent if host not in job["fenced"]]
+        if new and not self._foreign_fences(silent):
+            self.chronicle.update(fenced=[*job["fenced"], *new])
+            link.call(fence.put_up, job["fences"], new, job["supervisor"])
+            clock.sleep(fence.WAIT_SECONDS)
+        if authors := self._foreign_fences(silent):
+            return [error("node-lost", authors, "The job may have gone on there.")]
+        link.call(fence.take_down, job["fences"], job["hosts"])
+        job["fenced"] = [host for host in job["fenced"] if host not in job["hosts"]]
+        return []
+
+    def _foreign_fences(self, silent: Collection[str]) -> list[str]:
+        """Return the silent supervisors that have fenced off one of the hosts."""
+        job = self.job
+        authors = self.mesh.link(job["hosts"][0]).call(fence.standing, job["fences"], job["hosts"])
+        return sorted({author for host, author in authors.items() if author in silent and host not in job["fenced"]})
+
+    def _keep_fences_in(self, folder: str) -> None:
+        job = self.job
+        job["fences"] = job["fences"] or fence.start_of(folder, job["name"], job["generation"])
+
     def _spread_code(self, others: Sequence[str]) -> None:
         job, hosts = self.job, self.job["hosts"]
         if not job["launches"]:  # `run` has just done it.
@@ -113,12 +144,13 @@ class Preparation:
         can_be_replaced = bool(job["spares"]) and job["restarts"] < spec["most_restarts"]
         if not spec["checkpoints"]:
             shared = sharing.groups(self.mesh, [*job["hosts"], *others], spec["folder"])[0] if can_be_replaced else {}
-            job["shared_folder"] = spec["folder"] if len(set(shared.values())) < len(shared) else ""
+            if len(set(shared.values())) < len(shared):
+                self._keep_fences_in(spec["folder"])
             return Ready(attempt)
         start = restore.Start(
-            starter=Starter(job["name"], spec["command"], bool(job["saved"])),
+            starter=Starter(job["name"], spec["command"], bool(job["saved"]), job["cut_attempt"]),
             ranks={host: record.ranks_of(spec["slots"], number) for number, host in enumerate(job["hosts"])},
-            own=[host for host in record.nodes_of(job) if host not in job["newcomers"]],
+            own=[host for host in record.nodes_of(job) if host not in job["newcomers"] or host in job["sharers"]],
             last_attempt=job["attempt"],
             attempt=attempt,
             restart=job["restarts"],
@@ -131,8 +163,9 @@ class Preparation:
             raise Ended("failed", text if is_lost else "The nodes' checkpoint folders disagree.", restored.findings)
         self._refuse_a_repeat(restored)
         self.chronicle.report([*restored.findings, *self._unfit_spares(disks)])
-        is_shared = len(disks.names) < len(disks.disk_of)
-        job["shared_folder"] = spec["checkpoints"] if is_shared and can_be_replaced else ""
+        job["sharers"] = [host for host, disk in disks.disk_of.items() if host not in job["hosts"] and disk != host]
+        if can_be_replaced and len(disks.names) < len(disks.disk_of):
+            self._keep_fences_in(spec["checkpoints"])
         job.update({"checkpoint": restored.label, "saved": restored.label, "began_with": restored.save_id})
         job["began_at_restart"] = job["restarts"]
         self._tell_of(restored)

@@ -136,7 +136,8 @@ class RankProcesses:
             activity=self._output.news + self._disk_work + collectives,
             collectives=collectives,
             has_group=bool(told["collectives"]),
-            is_saving=has_weights_open or any(told["saving"].get(rank) for rank in running),
+            is_saving=has_weights_open
+            or any(flag and told["exit"].get(rank) != 0 for rank, flag in told["saving"].items()),
             is_writing=is_writing,
             saved_to=self._saved_to,
             outside_modules=self._outside_modules,

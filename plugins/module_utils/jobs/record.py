@@ -91,6 +91,8 @@ class Job(TypedDict):
     launches: int
     attempt: str
     """The id of the latest launch."""
+    cut_attempt: str
+    """That of the latest one that has ended in the middle of a save."""
     hosts: list[str]
     spares: list[str]
     former: list[str]
@@ -99,8 +101,11 @@ class Job(TypedDict):
     """Spares that have been given a place, and have not had ranks yet."""
     addresses: dict[str, str]
     """By these a node is known again after it has got another name."""
-    shared_folder: str
-    """A folder of the job that nodes share, through which a node that is cut off can be told to end its ranks."""
+    fences: str
+    """Where nodes share the job's folder, the start of the paths there that end the ranks of a node that is cut off."""
+    fenced: list[str]
+    sharers: list[str]
+    """The spares that have the same checkpoint folder as a host."""
     restarts: int
     started: float
     launched: float | None
@@ -138,12 +143,15 @@ def new(name: str, generation: int, spec: Spec, now: float) -> Job:
         phase="preparing",
         launches=0,
         attempt="",
+        cut_attempt="",
         hosts=[],
         spares=[],
         former=[],
         newcomers=[],
         addresses={},
-        shared_folder="",
+        fences="",
+        fenced=[],
+        sharers=[],
         restarts=0,
         started=now,
         launched=None,

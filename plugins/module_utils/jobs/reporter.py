@@ -105,7 +105,7 @@ class _Reporter:
 
     def _note_request(self, file: Any, new_name: Any = None) -> None:
         """Note a removal, or a rename. One that leads out of the folder has the new name `..`."""
-        path = self._inside(file) if self.settings["requests"] else ""
+        path = self._inside(file) if self.settings["requests"] and os.path.lexists(file) else ""
         if path:
             target = "" if new_name is None else self._inside(new_name) or ".."
             log = os.open(self.settings["requests"], os.O_WRONLY | os.O_APPEND)

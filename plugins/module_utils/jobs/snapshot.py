@@ -222,7 +222,7 @@ def differences(files: Mapping[str, str]) -> dict[str, str]:
 
 
 def settle(manifest: Manifest, differences_by_host: Mapping[str, Mapping[str, str]]) -> tuple[Manifest, list[Finding]]:
-    """Drops the files that are each node's own, and warns of the other differences.
+    """Drops the files that are each node's own, and warns of the other differences. An absent file is none.
 
     `differences_by_host` has every node, including the one that took the manifest.
     """
@@ -235,7 +235,7 @@ def settle(manifest: Manifest, differences_by_host: Mapping[str, Mapping[str, st
         if _is_each_nodes_own(path, list(others.values()), len(differences_by_host)):
             del files[path]
             continue
-        concerned = [host for host, digest in others.items() if digest or path.endswith(_CODE)]
+        concerned = [host for host, digest in others.items() if digest]
         if concerned:
             odd_files.append(path)
             odd_hosts.update(concerned)
@@ -243,7 +243,7 @@ def settle(manifest: Manifest, differences_by_host: Mapping[str, Mapping[str, st
     findings = []
     if odd_files:
         evidence = (
-            f"These files differ or are absent there: {name_list(odd_files)}.\n"
+            f"These files differ there: {name_list(odd_files)}.\n"
             "All ranks run the version of the node on which the job was started."
         )
         if any(path.endswith((".sh", ".so")) for path in odd_files):

@@ -22,6 +22,7 @@ from .watch import Watch
 _RECHECK_SECONDS = 3
 _FIRST_PULSE_SECONDS = 10
 _DELIVERY_SECONDS = 5
+_CRASHED, _MOST_CRASHES = "The supervisor has failed", 3
 
 
 class Superseded(Exception):
@@ -41,8 +42,6 @@ class Supervisor:
         self._copier: Copier | None = None
         self._unanswered: dict[str, float] = {}
         """The hosts that were silent when the last attempt ended, and when that was."""
-        self._fenced: dict[str, list[str]] = {}
-        """By folder, the attempts that have a fence there."""
 
     def run(self) -> None:
         """Return when the job has ended. Whatever else ends this leaves the ranks as they are."""
@@ -53,18 +52,33 @@ class Supervisor:
                 host: Watch(self._pulses, host, chronicle.board, self.order) for host in record.members(job)
             }
             if self._predecessor:
-                chronicle.tell(f"{job['supervisor']} supervises the job now, in the place of {self._predecessor}.")
+                chronicle.tell(f"{job['supervisor']} supervises the job now: {self._predecessor} had fallen silent.")
             else:
                 clock.spawn(self._sweep)
             self._attempts()
         except Ended as end:
             self._conclude(end)
+        except Superseded:
+            raise
+        except Exception as crash:
+            self._note_crash(crash)
+            raise
         finally:
             chronicle.board.is_closed = True
             if self._copier:
                 self._copier.abandon()
             self.mesh.shut()
             self._pulses.shut()
+
+    def _note_crash(self, crash: Exception) -> None:
+        """Leave running ranks to a standby. Where none run and every supervisor fails, end the job."""
+        job, text = self.job, f"{_CRASHED}: {crash!r}"
+        crashes = sum(event["text"].startswith(_CRASHED) and event["time"] > job["started"] for event in job["events"])
+        if crashes >= _MOST_CRASHES and job["phase"] != "running":
+            self._conclude(Ended("failed", text))
+        elif crashes < _MOST_CRASHES:
+            self.chronicle.tell(text)
+            clock.sleep(1)  # For the other nodes to hear of it.
 
     def _sweep(self) -> None:
         with Mesh(self.mesh.nodes) as mesh:
@@ -75,12 +89,10 @@ class Supervisor:
         while True:
             attempt, outcome = self._begin()
             if job["spec"]["checkpoints"] and not outcome:
-                self._copier = Copier(self.mesh.nodes, self.chronicle, attempt.progress)
+                self._copier = Copier(self.mesh.nodes, self.chronicle, attempt.progress, self.watches)
                 attempt.is_save_under_way = self._copier.is_save_under_way
             outcome = outcome or attempt.watch()
             self._unanswered = dict.fromkeys(attempt.unanswered, clock.monotonic())
-            if attempt.fenced:
-                self._fenced.setdefault(job["shared_folder"], []).append(job["attempt"])
             self._follow_up(outcome)
 
     def _begin(self) -> tuple[Attempt, Outcome | None]:
@@ -101,7 +113,7 @@ class Supervisor:
                     return attempt, attempt.start(self.order, *ready)
                 except CallFailed as problem:
                     ready = [problem.finding]
-            if not self.job["restarts"]:
+            if not (self.job["restarts"] or self.job["launches"]):
                 raise Ended("failed", "The job could not start.", ready)
             told = self._tell_of_wait(ready, told)
             clock.wait_until(self._stop_request, _RECHECK_SECONDS, 0.5)
@@ -172,8 +184,8 @@ class Supervisor:
     def _conclude(self, end: Ended) -> None:
         job = self.job
         living = [host for host, watch in self.watches.items() if not watch.is_failing and host not in self._unanswered]
-        if self._fenced:
-            self.mesh.each(living[:1], lambda link: link.call(fence.take_down, self._fenced))
+        if job["fences"] and end.state != "failed":
+            self.mesh.each(living[:1], lambda link: link.call(fence.take_down, job["fences"], record.members(job)))
         if end.state == "finished":
             marks = marks_folder(job["spec"], job["name"], job["code"])
             self.mesh.each(living, lambda link: link.call(code.remove_marks, marks), 5)

@@ -132,7 +132,7 @@ def test_settling_drops_each_nodes_own_files_and_names_the_other_differences():
     settled, [finding] = snapshot.settle(manifest, {"n1": {}, "n2": second, "n3": third})
     assert set(manifest["files"]) - set(settled["files"]) == {"/list.txt", "/own.yaml"}
     assert (finding.cause, finding.severity, finding.hosts) == ("script-differs", "warning", ("n2", "n3"))
-    assert [name for name in names if name in finding.evidence] == ["/edited.py", "/absent.py", "/edited.json"]
+    assert [name for name in names if name in finding.evidence] == ["/edited.py", "/edited.json"]
     assert snapshot.settle(manifest, {"n1": {}, "n2": {"/old.json": ""}}) == (manifest, [])
     assert snapshot.settle(manifest, {"n1": {}, "n2": {"/own.yaml": "2"}})[0] == manifest
 

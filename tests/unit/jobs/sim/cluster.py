@@ -101,7 +101,7 @@ class World:
         self.top, self.tick, self.copy_seconds, self.jitter = tempfile.mkdtemp(dir=top), 1, 0, 0
         self.nodes = {f"n{number}": Node(f"n{number}", f"{self.top}/n{number}") for number in range(1, nodes + 1)}
         self.is_shared, self.script, self.groups, self.said = is_shared, None, {}, ""
-        self._code = os.path.join(top, "job")
+        self.code, self.environment, self.tolerates_crashes = f"{top}/job", f"{top}/env", False
         self._queue, self._count, self._threads, self._is_closed = [], 0, [], False
         self._main, self._cwd, self._crash = greenlet.getcurrent(), None, None
         self._main.process, self._main.node = None, None
@@ -133,7 +133,7 @@ class World:
             except Gone:
                 pass
             except BaseException as crash:
-                self._crash = self._crash or crash
+                self._crash = self._crash or (None if self.tolerates_crashes else crash)
             if is_main:
                 process.kill()
 
@@ -187,6 +187,10 @@ class World:
         if node and node is not self._cwd:
             os.chdir(node.root)
             self._cwd = node
+
+    @property
+    def now(self):
+        return EPOCH + self.time
 
     @property
     def here(self):
@@ -293,12 +297,12 @@ class World:
         parser = parser_for(name)
         parsed, outcome = (
             options.parse(
-                parser, [*(["--chdir", self._code] if name == "run" and "--resume" not in argv else []), *argv]
+                parser, [*(["--chdir", self.code] if name == "run" and "--resume" not in argv else []), *argv]
             ),
             [],
         )
         parsed.controller = None
-        node = self.nodes[on] if on else next(node for node in self.nodes.values() if self.reaches(node, node))
+        node = self.nodes[on or self._first_node()]
 
         def command():
             with mesh.Mesh() as own:
@@ -319,6 +323,13 @@ class World:
         self.said = said.getvalue()
         return outcome[0]
 
+    def on(self, name, function, *args):
+        """Call a function on a node."""
+        results = []
+        self.spawn(lambda: results.append(function(*args)), Process(self.nodes[name]), is_main=True)
+        self.wait(lambda: results)
+        return results[0]
+
     def start(self, script, more="", name="job", on=None):
         self.script = script
         code = self.type(f"run --name {name} --checkpoints {FOLDER} {more} train.py", on)
@@ -335,11 +346,10 @@ class World:
 
     def status(self, name="job", on=None):
         """Return the job as `gapstrap status` would find it."""
-        found = []
-        node = self.nodes[on] if on else next(node for node in self.nodes.values() if self.reaches(node, node))
-        self.spawn(lambda: found.append(lookup.find(mesh.Mesh(), name)[0]), Process(node), is_main=True)
-        self.wait(lambda: found)
-        return found[0]
+        return self.on(on or self._first_node(), lambda: lookup.find(mesh.Mesh(), name)[0])
+
+    def _first_node(self):
+        return next(name for name, node in self.nodes.items() if self.reaches(node, node))
 
     def is_idle(self):
         return not any(process.is_alive for node in self.nodes.values() for process in node.units.values())
@@ -440,6 +450,7 @@ def install(patch, top):
     Path(top, "env/bin/python").touch()
     real_save, real_announce, real_end = places.save, writers.announce, scan.Recording.end
 
+    @functools.wraps(real_save)
     def save(path, data, is_durable=False):
         if world.here.is_run_full and str(path).startswith("run/"):
             raise OSError(errno.ENOSPC, "No space left on device")

@@ -12,6 +12,11 @@ PEER_GONE = "RuntimeError: [gloo/transport/tcp/pair.cc:534] Connection closed by
 UNREADABLE = "Traceback (most recent call last):\n  File \"train.py\", line 9, in <module>\nKeyError: 'checkpoint'"
 
 
+def half_of(data):
+    """Return a file as a kill leaves it. A few bytes are written all at once."""
+    return data[: len(data) // 2] if len(data) > 100 else b""
+
+
 class Ranks:
     """One node's, as the keeper sees them."""
 
@@ -52,7 +57,7 @@ class Ranks:
             "activity": self.activity,
             "collectives": self.collectives,
             "has_group": True,
-            "is_saving": self.is_saving and self.code is None,
+            "is_saving": self.is_saving and self.code != 0,
             "is_writing": False,
             "saved_to": "",
             "outside_modules": {},
@@ -95,14 +100,14 @@ class Ranks:
             os.makedirs(folder)
         if data is not None:
             with open(path, "wb") as stream:
-                stream.write(data if is_whole else data[: len(data) // 2])
+                stream.write(data if is_whole else half_of(data))
             os.utime(path, now)
             (self.node.open_files.discard if is_whole else self.node.open_files.add)(name)
         self.activity += 1
 
     def remove(self, name, new_name=""):
         """Remove or rename, and note it as the reporter does."""
-        if self.requests:
+        if self.requests and os.path.exists(self.path(name)):
             with open(self.requests, "a") as log:
                 log.write(json.dumps([name, new_name]) + "\n")
             os.utime(self.requests, (EPOCH + self.world.time,) * 2)
@@ -188,7 +193,7 @@ class Group:
                 if action.data and own.code is None and not own.node.is_paused:
                     own.write(action.path, action.data, is_whole=False)
                     script.did(self, action, is_whole=False)
-                self.world.sleep(1)
+                self.world.sleep(script.pause_in_a_save)
             while own.node.is_paused and own.code is None:
                 self.world.sleep(1)
             if own.code is not None:

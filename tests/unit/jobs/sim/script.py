@@ -12,6 +12,8 @@ import zlib
 from pathlib import Path
 from typing import NamedTuple
 
+from unit.jobs.sim.ranks import half_of
+
 LAYOUTS = Path(__file__).parents[1] / "layouts"
 _MARK = re.compile(rb"@@(\w+):(\d+)@@")
 _WRITTEN_LAST = ("latest", ".metadata", "trainer_state.json")
@@ -67,7 +69,9 @@ class Script:
         self.models = habits.get("models", [""])
         self.exports, self.renames = habits.get("exports", False), habits.get("renames", False)
         self.ignores_folder = habits.get("ignores_folder", False)
-        self.slowness = habits.get("slowness", 0)
+        self.slowness, self.pause_in_a_save = habits.get("slowness", 0), habits.get("pause_in_a_save", 1)
+        """How often a file takes time to be written, and how long."""
+        self.written, self.is_mid_file = 0, False
         self.waits_like_nccl, self.hears_of_death = habits.get("waits_like_nccl", False), habits.get("hears", True)
         self.heeds_sigterm = habits.get("heeds_sigterm", True)
         earlier = world.script
@@ -121,19 +125,20 @@ class Script:
         if group is not self._group:
             assert not self.world.is_shared, f"Two copies write to one folder.\n{self.world.describe()}"
             return
+        self.written, self.is_mid_file = self.written + is_whole, not is_whole
         if action.is_removal:
             for path in [path for path in self.shared if f"{path}/".startswith(f"{action.path}/")]:
                 data = self.shared.pop(path)
                 if action.new_name:
                     self.shared[action.new_name + path[len(action.path) :]] = data
         elif action.data is not None:
-            self.shared[action.path] = action.data if is_whole else action.data[: len(action.data) // 2]
+            self.shared[action.path] = action.data if is_whole else half_of(action.data)
         if action.commits and is_whole:
             self.finished.append((action.commits, self.world.time))
             self.note(f"has saved step {action.commits}")
 
     def choose(self, files, folders, model, ranks):
-        """Resume as the script does. Return the mark that it loads, (None, 0) for a fresh start, or None on an error."""
+        """Return the mark that the script loads, (None, 0) for a fresh start, or None on an error."""
         pattern = re.compile(re.escape(model + self.tag).replace(r"\{\}", r"(\d+)"))
         if self.has_pointer:
             names = [model + files[f"{model}latest"].decode().strip()] if f"{model}latest" in files else []
@@ -146,11 +151,11 @@ class Script:
             return None, 0
         found = re.findall(r"\d+", names[-1][len(model) :])
         marks = set()
-        for rank, path, data in self.files_of(int(found[0]) if found else 0, model):
+        for rank, path, data in self.files_of(int(found[-1]) if found else 0, model):
             if data is None or not mark_of(data):
                 continue
             if "{}" not in self.tag or not pattern.fullmatch(names[-1]):
-                path = path.replace(model + self.tag.format(found[0] if found else 0), names[-1], 1)
+                path = path.replace(model + self.tag.format(found[-1] if found else 0), names[-1], 1)
             if files.get(path) == b"" and "optim_states" in path and rank not in ranks:
                 continue
             whole = files.get(path, b"")

@@ -1,0 +1,280 @@
+"""Ranks outlive gapstrap, on a simulated cluster with the default timeouts."""
+
+import pytest
+from unit.jobs.sim.cluster import FOLDER, World, causes
+from unit.jobs.sim.script import Script
+
+from ansible_collections.gapstrap.cluster.plugins.module_utils.jobs import supervisor
+
+TWO = "--include n1@n2"
+SPARE = f"{TWO} --restarts 3 --spare n3"
+
+
+@pytest.fixture
+def world(simulation):
+    with World(simulation, nodes=4) as made:
+        yield made
+
+
+def begin(world, options, on=None, **script):
+    world.start(made := Script(world, **{"steps": 30, "every": 10, **script}), options, on=on)
+    world.wait(lambda: made.finished)
+    world.advance(3)
+    return made
+
+
+def for_a_while(world, seconds, state, value, names):
+    world.tick = 3
+    for name in names:
+        setattr(world.nodes[name], state, value)
+    world.advance(seconds)
+    for name in names:
+        setattr(world.nodes[name], state, not value)
+    world.tick = 1
+
+
+def living(world):
+    return sorted(own.node.name for group in world.groups.values() for own in group.living())
+
+
+def outcome(world, script):
+    job = world.end()
+    return job["state"], job["restarts"], script.loads
+
+
+CALM = ("finished", 0, [0])
+
+
+@pytest.mark.parametrize("name", ["n1", "n2"])
+@pytest.mark.parametrize("state", ["is_paused", "is_cut"])
+@pytest.mark.parametrize(("options", "seconds"), [(TWO, 30), (TWO, 1000), (SPARE, 120), (SPARE, 280)])
+def test_a_silence_ends_no_job(world, name, state, options, seconds):
+    script = begin(world, options)
+    for_a_while(world, seconds, state, True, [name])
+    assert outcome(world, script) == CALM
+    assert causes(world.job()) == []
+
+
+@pytest.mark.parametrize("names", [["n1"], ["n2"], ["n3"], ["n1", "n2"], ["n1", "n2", "n3"]])
+def test_ranks_whose_collectives_advance_are_never_ended(world, names):
+    script = begin(world, f"{SPARE} --node-timeout 20", steps=150, every=50)
+    for_a_while(world, 80, "has_ssh", False, names)
+    assert outcome(world, script) == CALM
+
+
+@pytest.mark.parametrize("state", ["is_paused", "is_cut"])
+def test_a_supervisor_that_is_cut_off_harms_nothing_when_it_comes_back(world, state):
+    script = begin(world, f"{SPARE} --node-timeout 20", steps=150, every=50)
+    for_a_while(world, 80, state, True, ["n3"])
+    assert world.job()["supervisor"] == "n1"
+    assert outcome(world, script) == CALM
+    assert world.job()["checkpoint"] == "global_step150"
+
+
+def test_a_job_with_no_supervisor_trains_on_and_says_that_it_is_not_protected(world):
+    script = begin(world, TWO)
+    for name in ("n1", "n2"):
+        world.crash_supervisor(name, comes_back=False)
+    job = world.status()
+    assert (job["state"], causes(job)) == ("running", ["checkpoint-unprotected"])
+    world.end()
+    assert (world.status()["state"], script.has_finished) == ("finished", True)
+
+
+def test_a_supervisor_that_crashes_leaves_the_ranks_to_a_standby(world, monkeypatch):
+    script = begin(world, SPARE)
+    world.tolerates_crashes = True
+    with monkeypatch.context() as patch:
+        patch.setattr(supervisor.Attempt, "_note_reports", lambda *_: 1 / 0)
+        world.advance(2)
+    assert outcome(world, script) == CALM
+    assert "ZeroDivisionError" in world.describe()
+
+
+def test_a_full_run_ends_no_job(world):
+    script = begin(world, TWO)
+    for_a_while(world, 60, "is_run_full", True, ["n1", "n2"])
+    assert outcome(world, script) == CALM
+
+
+def test_a_node_that_has_no_part_in_the_job_does_not_matter(world):
+    script = begin(world, "--include n2@n3 --restarts 3", on="n1")
+    world.power_off("n1")
+    assert outcome(world, script) == CALM
+
+
+def test_with_a_spare_a_lost_head_needs_no_command_and_no_timeout(world):
+    script = begin(world, SPARE, on="n1")
+    world.power_off("n1")
+    died = world.time
+    world.wait(lambda: len(script.loads) == 2)
+    assert world.time - died < 15
+    assert outcome(world, script) == ("finished", 1, [0, 10])
+    assert world.job()["hosts"] == ["n3", "n2"]
+
+
+def test_the_job_outlasts_the_loss_of_the_spare_that_has_become_its_head(world):
+    script = begin(world, f"{SPARE} --spare n4", steps=50)
+    world.power_off("n1")
+    world.wait(lambda: 20 in dict(script.finished))
+    world.advance(3)
+    world.power_off("n3")
+    assert outcome(world, script) == ("finished", 2, [0, 10, 20])
+    assert world.job()["hosts"] == ["n4", "n2"]
+
+
+def test_where_the_ranks_only_wait_a_silent_node_gets_its_whole_timeout(world):
+    script = begin(world, SPARE, waits_like_nccl=True)
+    world.power_off("n2")
+    world.tick = 3
+    world.advance(295)
+    assert (living(world), world.job()["restarts"]) == (["n1"], 0)
+    world.advance(30)
+    assert outcome(world, script) == ("finished", 1, [0, 10])
+
+
+def test_without_restarts_a_dead_node_is_named_and_the_ranks_are_left(world):
+    begin(world, TWO, waits_like_nccl=True)
+    world.power_off("n2")
+    world.tick = 3
+    world.advance(700)
+    assert living(world) == ["n1"]
+    assert "node-lost" in causes(world.job(), "warning")
+
+
+def test_ranks_that_are_cut_off_end_by_themselves_once_a_spare_may_have_their_place(simulation):
+    with World(simulation, nodes=5) as world:
+        script = begin(world, "--restarts 3 --spare n5 --node-timeout 20", layout="pipeline", steps=100)
+        world.nodes["n4"].is_cut = True
+        world.advance(18)
+        assert living(world) == ["n1", "n2", "n3", "n4"]
+        world.wait(lambda: len(script.loads) == 2)
+        assert living(world) == ["n1", "n2", "n3", "n5"]
+        world.nodes["n4"].is_cut = False
+        assert outcome(world, script) == ("finished", 1, [0, 10])
+
+
+@pytest.mark.parametrize("hosts", ["n1", "n1@n2"])
+def test_on_a_shared_folder_two_copies_never_run(simulation, hosts):
+    """One node trains on by itself when it is cut off, and the ranks of two fail long before any timeout."""
+    with World(simulation, slots=2 if hosts == "n1" else 1, is_shared=True) as world:
+        script = begin(world, f"--include {hosts} --restarts 3 --spare n3 --node-timeout 40", steps=120)
+        world.nodes["n1"].is_cut = True
+        world.kill_rank("n2")
+        world.wait(lambda: len(world.groups) == 2)
+        for _ in range(20):
+            assert "n1" not in living(world)
+            world.advance(1)
+        world.nodes["n1"].is_cut = False
+        assert outcome(world, script)[:2] == ("finished", 1)
+        assert not any(".gapstrap" in path for path in world.files("n3"))
+
+
+def test_a_job_that_waits_for_a_node_takes_a_spare_from_resume(world):
+    script = begin(world, f"{TWO} --restarts 3")
+    world.power_off("n1")
+    world.wait(lambda: "Waiting for n1" in world.job()["events"][-1]["text"])
+    assert world.type("run --resume job --spare n3") == 0, world.said
+    assert outcome(world, script) == ("finished", 0, [0, 10])
+    assert [event["text"] for event in world.job()["events"] if "job." in event["text"]] == [
+        "Starting job.",
+        "Resuming job.",
+    ]
+
+
+def test_after_a_power_cut_of_all_nodes_status_says_how_to_go_on(world):
+    script = begin(world, TWO)
+    for name in world.nodes:
+        world.power_off(name)
+        world.power_on(name)
+    job = world.status()
+    assert job["state"] == "failed"
+    assert "gapstrap run --resume job" in job["findings"][0]["fix"]
+    world.type("run --resume job")
+    assert outcome(world, script) == ("finished", 0, [0, 10])
+
+
+def test_ranks_that_all_spin_in_a_stuck_collective_are_restarted(world):
+    script = begin(world, SPARE)
+    next(iter(world.groups.values())).is_hung = True
+    world.tick = 3
+    assert outcome(world, script) == ("finished", 1, [0, 10])
+    assert world.job()["faults"][0]["cause"] == "collective-timeout"
+
+
+def test_a_second_failure_with_no_new_checkpoint_is_not_restarted(world):
+    script = begin(world, SPARE)
+    world.kill_rank("n1")
+    world.wait(lambda: len(script.loads) == 2)
+    world.kill_rank("n1")
+    assert outcome(world, script) == ("failed", 1, [0, 10])
+
+
+@pytest.mark.parametrize("nodes", [("n1", "n1"), ("n1", "n2"), ("n3", "n4")])
+def test_of_two_runs_of_one_name_one_is_refused(world, nodes):
+    world.script, world.jitter = Script(world), 0.5
+    outcomes = [world.type(f"run --name job {TWO} train.py", on, waits=False) for on in nodes]
+    world.wait(lambda: all(outcomes))
+    assert sorted(outcomes) == [[0], [2]]
+    assert outcome(world, world.script) == CALM
+
+
+def test_a_second_job_cannot_reach_the_folder_through_a_link(world):
+    begin(world, TWO)
+    for node in world.nodes.values():
+        (node.folder.parent / "link").symlink_to("ck")
+    assert world.type(f"run --name second {TWO} --checkpoints {FOLDER[:-2]}link train.py") == 1
+    assert "The job job writes its checkpoints" in world.said
+
+
+@pytest.mark.parametrize("layout", ["trainer", "zero3"])
+def test_stop_lets_a_save_finish_on_all_nodes_and_names_it(world, layout):
+    script = begin(world, TWO, layout=layout, slowness=1, pause_in_a_save=10)
+    world.wait(lambda: script.is_mid_file)
+    world.type("stop job")
+    assert (world.job()["state"], dict(script.finished).keys()) == ("stopped", {10, 20})
+    assert f"Its last whole checkpoint is {script.tag.format(20)}" in world.said
+    assert living(world) == []
+
+
+def test_stop_with_a_grace_cuts_a_save_and_resume_goes_back(world):
+    script = begin(world, TWO, layout="trainer", slowness=1, pause_in_a_save=10)
+    world.wait(lambda: script.is_mid_file)
+    world.type("stop job --grace 0")
+    assert "Its last whole checkpoint is checkpoint-10" in world.said
+    script.slowness = 0
+    world.type("run --resume job")
+    assert outcome(world, script) == ("finished", 0, [0, 10])
+
+
+def test_stop_kills_ranks_that_train_on_after_sigterm(world):
+    begin(world, TWO, heeds_sigterm=False, steps=1000, every=10)
+    asked = world.time
+    world.type("stop job")
+    assert 30 <= world.time - asked < 60
+    assert living(world) == []
+
+
+def test_stop_works_with_no_supervisor(world):
+    begin(world, TWO, steps=1000)
+    for name in ("n1", "n2"):
+        world.crash_supervisor(name, comes_back=False)
+    world.type("stop job")
+    assert (world.status()["state"], living(world)) == ("stopped", [])
+
+
+def test_resume_gives_the_ranks_their_variables_and_names_the_secrets(world, monkeypatch):
+    variables = {"WANDB_RUN_ID": "r7", "HF_HOME": "/data/hf", "NCCL_DEBUG": "INFO", "HF_TOKEN": "hf_secret"}
+    with monkeypatch.context() as patch:
+        for name, value in variables.items():
+            patch.setenv(name, value)
+        world.start(Script(world, steps=2), TWO)
+        world.end()
+    assert "hf_secret" not in str(world.job())
+    assert world.type("run --resume job") == 2
+    assert "HF_TOKEN" in world.said
+    monkeypatch.setenv("HF_TOKEN", "hf_secret")
+    monkeypatch.setenv("NCCL_DEBUG", "WARN")
+    assert world.type("run --resume job") == 0
+    world.end()
+    assert variables.items() <= list(world.groups.values())[-1].launch["exports"].items()
