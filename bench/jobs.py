@@ -123,7 +123,7 @@ def main() -> int:
         )
         targets.at_most("Memory with a checkpoint of 2 GB, against 20 MB", much / little, 1.25)
         targets.at_most(
-            "Seconds from a node's death to the next step, beyond a plain launch", recovery() - plain[0], 60
+            "Seconds from a node's death to the next step, beyond a plain launch", recovery() - plain[0], 15
         )
     with cluster(32):
         baseline = median_seconds("pdsh -w 'node[1-32]' true")

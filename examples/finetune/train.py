@@ -1,6 +1,7 @@
 """Fine-tune distilgpt2 on the lines of ./text.txt, and save it in ./tuned on the first node."""
 
 import argparse
+import hashlib
 from pathlib import Path
 
 from transformers import (
@@ -10,6 +11,7 @@ from transformers import (
     Trainer,
     TrainingArguments,
 )
+from transformers.trainer_utils import get_last_checkpoint
 
 MODEL = "distilbert/distilgpt2"
 HERE = Path(__file__).parent
@@ -21,15 +23,21 @@ DEEPSPEED = {
 
 parser = argparse.ArgumentParser()
 parser.add_argument("--steps", type=int, default=6)
+parser.add_argument("--save-steps", type=int, default=0, help="Save a checkpoint so often, and resume from the last.")
+parser.add_argument("--to", default="tuned", help="The folder for the model and its checkpoints.")
 parser.add_argument("--local_rank", help="DeepSpeed's launcher passes it.")
+args = parser.parse_args()
+output = HERE / args.to
 settings = TrainingArguments(
-    output_dir=HERE / "tuned",
-    max_steps=parser.parse_args().steps,
+    output_dir=output,
+    max_steps=args.steps,
     per_device_train_batch_size=2,
     learning_rate=2e-4,
     lr_scheduler_type="constant",
     logging_steps=1,
-    save_strategy="no",
+    save_strategy="steps" if args.save_steps else "no",
+    save_steps=args.save_steps or 1,
+    save_total_limit=2,
     disable_tqdm=True,
     deepspeed=DEEPSPEED,
 )
@@ -41,7 +49,8 @@ trainer = Trainer(
     train_dataset=[tokenizer(line) for line in (HERE / "text.txt").read_text().splitlines()],
     data_collator=DataCollatorForLanguageModeling(tokenizer, mlm=False),
 )
-trainer.train()
+trainer.train(resume_from_checkpoint=get_last_checkpoint(output) if args.save_steps and output.is_dir() else None)
 trainer.save_model()
 if trainer.is_world_process_zero():
-    print(f"Trained on {settings.world_size} ranks.")
+    weights = hashlib.sha256((output / "model.safetensors").read_bytes()).hexdigest()
+    print(f"Trained on {settings.world_size} ranks. The weights have the hash {weights[:16]}.")

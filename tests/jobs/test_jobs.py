@@ -7,7 +7,7 @@ import subprocess
 import time
 
 import pytest
-from jobs.user import FOLDER, USERS, User, processes, signal_rank, wait_until_gone
+from jobs.user import FOLDER, USERS, User, paused, processes, signal_rank, wait_until_gone
 from lab import breakage
 from lab.cluster import BIN, causes, run, wait_for
 
@@ -109,6 +109,46 @@ def test_a_rank_that_fails_ends_all_and_gets_a_finding(lab, user):
     assert len(said.splitlines()) < 50
 
 
+def test_what_a_script_leaves_running_ends_its_work(lab, user):
+    child = "subprocess.Popen('sleep 5; echo LATE; touch archived; exec sleep 900', shell=True, start_new_session=True)"
+    user.types(f'echo "import subprocess; {child}" >leaves.py')
+    assert "has left processes running on node1" in user.gapstrap("run --include node1 leaves.py").text
+    wait_for(lambda: "LATE" in user.gapstrap("logs leaves").text, 30)
+    user.types("test -e archived")
+    assert "has now been ended" in user.gapstrap("stop leaves").text
+    wait_until_gone(lab, "leaves", 10)
+
+
+def test_stop_lets_a_save_finish_on_all_nodes_and_resume_keeps_the_log_and_the_variables(lab, user):
+    user.types(f"WANDB_RUN_ID=r7 gapstrap run --detach --name slow {TWO} --checkpoints slow slow_save.py slow")
+    user.wait("slow", lambda _: user.said("slow", "SAVING"))
+    assert "Its last whole checkpoint is step_1" in user.gapstrap("stop slow").text
+    sizes = [lab.root(node, f"stat -c %s {FOLDER}/slow/step_1/*") for node in ("node1", "node2")]
+    assert sizes == [str(40 << 20), str(1 << 20)]
+    user.gapstrap("run --resume slow --detach")
+    user.wait("slow", lambda _: len(user.said("slow", "SAVING")) == 4)
+    assert user.said("slow", "SAVING") == ["r7"] * 4
+    assert "The job has stopped" in user.gapstrap("status slow").text
+
+
+def test_a_save_with_no_backup_is_named(lab, user):
+    user.types("echo \"import torch, time; time.sleep(1); torch.save({}, 'own.pt'); time.sleep(1)\" >saves.py")
+    said = user.gapstrap("run --include node1 saves.py").text
+    assert "has saved /srv/job/own.pt. No other node gets a backup, since the job was started without" in said
+    assert "checkpoint-unprotected" in user.gapstrap("status").text
+
+
+def test_a_job_is_found_under_the_names_that_its_nodes_get_later(lab, user):
+    lab.root("node1", "touch /tmp/named.end")
+    user.gapstrap(f"run --name named {TWO} ranks.py named")
+    old = f'sed -i \'s/"node2"/"{lab.address["node2"]}"/g\' {{/run,/var/lib}}/gapstrap-jobs/*/jobs/named/job.json'
+    for node in ("node1", "node2"):
+        lab.root(node, f"bash -c {shlex.quote(old)}")
+    said = user.gapstrap("logs named").text
+    assert (said.count("FINISHED"), "missing" in said) == (2, False)
+    assert user.job("named")["hosts"] == ["node1", "node2"]
+
+
 def test_a_hang_is_named_and_left_running_and_work_is_no_hang(lab, user):
     user.gapstrap("run --detach --name hangs --hang-timeout 5 ranks.py hangs")
     user.wait_for_step("hangs", 3)
@@ -147,15 +187,12 @@ def test_from_the_controller_ctrl_c_detaches_and_the_job_outlives_it(lab, user):
 
 
 def test_a_dead_node_does_not_stall_status(lab, user):
-    run("docker", "pause", lab.container("node1"))
-    try:
+    with paused(lab, "node1"):
         start = time.monotonic()
         nodes = user.on("node2").status()["nodes"]
         assert time.monotonic() - start < 10
         assert [node["reachable"] for node in nodes] == [False, True, True]
         assert "unreachable" in from_controller(lab, "status").stdout
-    finally:
-        run("docker", "unpause", lab.container("node1"))
 
 
 def test_ranks_that_outlive_plain_deepspeed_are_named(lab, user):
@@ -200,6 +237,6 @@ def test_pull_keeps_every_version_and_local_work(lab, user, tmp_path):
     assert (local / "same").read_bytes() == b"y\n" * 20_000_000
     assert (local / "last").readlink().name == "deep"
     user.on("node2").types("echo more >>out/log")
-    assert "got 1 files" in from_controller(lab, "pull", f"{FOLDER}/out", "--to", local).text
+    assert "got 1 file " in from_controller(lab, "pull", f"{FOLDER}/out", "--to", local).text
     assert (local / "log.from-node2").read_text() == "node2\nmore\n"
     assert "got 7 files" in user.gapstrap("pull out --to gathered").text

@@ -1,12 +1,12 @@
 """After each fault, a script that knows nothing of gapstrap ends as if there had been none."""
 
-import contextlib
 import functools
 import re
+import time
 
 import pytest
-from jobs.user import FOLDER, processes, signal_rank, wait_until_gone
-from lab.cluster import run, wait_for
+from jobs.user import FOLDER, dead, paused, processes, signal_rank
+from lab.cluster import wait_for
 
 TWO = "--include node1@node2"
 TRAINER = "--chdir trainer"
@@ -38,18 +38,6 @@ def faults(job):
     return [(fault["cause"], fault["hosts"]) for fault in job["faults"]]
 
 
-@contextlib.contextmanager
-def dead(lab, node):
-    lab.root(node, "cp /etc/hosts /etc/hosts.kept")  # Docker writes it anew at each start.
-    run("docker", "kill", lab.container(node))
-    try:
-        yield
-    finally:
-        run("docker", "start", lab.container(node))
-        wait_for(lambda: lab.host(node).run("systemctl -q is-active ssh 'gapstrap-jobs@*'").rc == 0, 60)
-        lab.root(node, "cat /etc/hosts.kept >/etc/hosts")
-
-
 def cut_off(lab, node):
     rules = "table inet cut { chain in { type filter hook input priority 0; iif != lo drop; }; }"
     return lab.altered(node, f"echo '{rules}' | nft -f -", "nft delete table inet cut")
@@ -65,7 +53,7 @@ def test_a_killed_rank(lab, user, stage):
     assert 0 < job["training_share"] < 1
     for node in ("node1", "node2"):
         assert lab.root(node, f"cd {FOLDER}/{name}; ls -d global*").split() == ["global_step50", "global_step60"]
-        assert lab.root(node, f"ls {FOLDER}/{name}/global_step60/*optim* | wc -l") == "2"
+        assert lab.root(node, f"ls {FOLDER}/{name}/global_step60/*optim* | wc -l") == "1"
 
 
 def test_a_hung_rank_and_then_a_node_that_is_lost_for_good(lab, user):
@@ -78,13 +66,33 @@ def test_a_hung_rank_and_then_a_node_that_is_lost_for_good(lab, user):
     assert job["hosts"] == ["node1", "node3"]
 
 
-def test_a_node_that_is_cut_off_ends_its_ranks_and_is_waited_for(lab, user):
-    start(user, "cut")
+def test_a_node_that_is_cut_off_for_longer_than_its_timeout_is_waited_for(lab, user):
+    start(user, "cut", "--node-timeout 15")
     with cut_off(lab, "node2"):
-        user.wait("cut", lambda job: job["state"] == "restarting")
-        assert processes(lab, "cut", ["node2"]) == {}
         user.wait("cut", lambda job: "Waiting for node2" in job["events"][-1]["text"])
     assert faults(assert_ends_right(user, "cut")) == [("node-lost", ["node2"])]
+
+
+def test_no_disturbance_that_plain_deepspeed_outlasts_ends_a_job(lab, user):
+    other = user.on("node3")
+    other.gapstrap(f"run --detach --name blips {TWO} ranks.py blips")
+    fill = "mount -o remount,size=20m /run; cat /dev/zero >/run/fill || true"
+    hide = "mv /run/gapstrap-jobs /run/hidden"
+    for disturbance, seconds in (
+        (cut_off(lab, "node2"), 30),
+        (paused(lab, "node1"), 30),
+        (lab.altered("node1", fill, "rm /run/fill; mount -o remount,size=2g /run"), 10),
+        (lab.altered("node1", hide, "mv /run/hidden /run/gapstrap-jobs"), 10),
+        (lab.altered("node2", "systemctl stop ssh; pkill -f '^sshd: [a-z]*(@notty)?$'", "systemctl start ssh"), 15),
+        (lab.altered("node1", "pkill -KILL -f '[_]supervise blips'", "true"), 0),
+    ):
+        with disturbance:
+            time.sleep(seconds)
+        other.wait_for_step("blips", (other.job("blips")["step"] or 0) + 30)
+    lab.root("node1", "touch /tmp/blips.end")
+    job = other.wait_for_end("blips")
+    assert (job["state"], job["restarts"], job["findings"]) == ("finished", 0, [])
+    assert len(user.said("blips", "ARGUMENTS")) == 2
 
 
 def test_a_kill_in_the_middle_of_a_save(lab, user):
@@ -101,28 +109,60 @@ def test_a_kill_in_the_middle_of_a_save(lab, user):
     assert "checkpoint-incomplete" in [finding["cause"] for finding in job["findings"]]
 
 
-def test_a_lost_head(lab, user):
+def test_a_lost_head_with_no_spare_is_waited_for_until_resume_names_one(lab, user):
     start(user, "head")
     other = user.on("node2")
     with dead(lab, "node1"):
-        wait_until_gone(lab, "head", 30, ["node2"])
-        (finding, *_) = other.wait_for_end("head")["findings"]
-        assert "gapstrap run --resume head --spare NODE" in finding["fix"]
+        other.wait("head", lambda job: "Waiting for node1" in job["events"][-1]["text"])
+        assert not lab.root("node2", "pgrep -f '[r]esuming.py' || true")
         other.gapstrap("run --resume head --spare node3")
     assert assert_ends_right(other, "head", restarts=0)["hosts"] == ["node3", "node2"]
 
 
-def test_trainer_on_a_spare_in_the_place_of_rank_0(lab, user):
+def test_trainer_goes_on_by_itself_after_the_head_on_which_it_was_typed_is_lost(lab, user):
     other = user.on("node2")
-    start(other, "hf", f"{TRAINER} --spare node3", "with_trainer.py")
+    start(user, "hf", f"{TRAINER} --spare node3", "with_trainer.py")
     with dead(lab, "node1"):
         other.wait_for_end("hf")
     assert assert_ends_right(other, "hf", "with_trainer.py", folder=f"{FOLDER}/trainer")["hosts"] == ["node3", "node2"]
+    assert lab.root("node2", f"ls {FOLDER}/trainer/hf").split() == ["checkpoint-50", "checkpoint-60"]
+
+
+def test_a_restart_on_a_spare_runs_the_code_that_the_job_began_with(lab, user):
+    main = "import json, time, conf; print('USES', conf.LR, json.load(open('c.json')), flush=True); time.sleep(900)"
+    for node in lab.nodes:
+        user.on(node).types(f'mkdir -p kept; cd kept; echo "{main}" >main.py; echo LR=1 >conf.py; echo 1 >c.json')
+    user.types("cd kept; echo LR=2 >conf.py")
+    said = user.gapstrap(f"run --detach --name kept --chdir kept {TWO} --restarts 1 --spare node3 main.py").text
+    assert "script-differs on node2" in said
+    user.wait("kept", lambda _: len(user.said("kept", "USES")) == 2)
+    for node in lab.nodes:
+        user.on(node).types("cd kept; echo raise >main.py; rm conf.py; echo 3 >c.json")
+    with dead(lab, "node2"):
+        signal_rank(lab, "node1", "kept", "KILL")
+        user.wait("kept", lambda job: job["restarts"] and len(user.said("kept", "USES")) == 3)
+    assert user.said("kept", "USES") == ["2 1"] * 4
+
+
+def test_a_job_keeps_its_release_of_gapstrap_through_an_upgrade(lab, user):
+    start(user, "release")
+    own = "/opt/gapstrap/gapstrap-tools/gapstrap"
+    release = lab.root("node1", f"readlink {own}")
+    newer = f"sed '1a import sys; sys.argv[1] == \"_serve\" and sys.exit(3)' {own} | sed '/^from __future/d' >{own}-new"
+    for node in ("node1", "node2"):
+        lab.root(node, f"{newer}; chmod 755 {own}-new; ln -sfn gapstrap-new {own}")
+    try:
+        lab.each("pkill -f '[_]serve' || true")
+        signal_rank(lab, "node2", "release", "KILL")
+        wait_for(lambda: not processes(lab, "release"), 200)
+    finally:
+        lab.each(f"ln -sfn {release} {own}; rm -f {own}-new")
+    assert_ends_right(user, "release")
 
 
 def test_what_a_restart_cannot_mend_is_not_retried(lab, user):
     lab.each("echo raise >/tmp/wrong.do")
-    assert "A restart cannot mend that" in user.gapstrap(f"run --name wrong {TWO} --restarts 3 ranks.py wrong", 1).text
+    assert "this error would recur" in user.gapstrap(f"run --name wrong {TWO} --restarts 3 ranks.py wrong", 1).text
     user.gapstrap(f"run --detach --name again {TWO} --restarts 3 --checkpoints again ranks.py again")
     for count in (0, 1):
         user.wait(
@@ -136,13 +176,15 @@ def test_what_a_restart_cannot_mend_is_not_retried(lab, user):
     assert (job["state"], job["restarts"], user.job("wrong")["restarts"]) == ("failed", 1, 0)
 
 
-def test_a_full_disk_on_the_peer_harms_neither_the_job_nor_the_last_good_copy(lab, user):
-    folder = f"{FOLDER}/full"
-    with lab.altered("node2", f"mkdir {folder}; mount -t tmpfs -o size=7m,mode=1777 full {folder}", f"umount {folder}"):
-        user.gapstrap(f"run --name full {TWO} --checkpoints full resuming.py --to full --width 20000 --steps 30")
+def test_a_full_disk_on_the_peer_harms_no_save_and_is_named(lab, user):
+    disk = f"{FOLDER}/full"
+    with lab.altered("node2", f"mkdir {disk}; mount -t tmpfs -o size=8m,mode=1777 full {disk}", f"umount {disk}"):
+        user.gapstrap(f"run --name full {TWO} --checkpoints full/ck resuming.py --to full/ck --width 20000 --steps 50")
         job = user.job("full")
-        assert ("disk-too-small", ["node2"]) in [(item["cause"], item["hosts"]) for item in job["findings"]]
-        assert lab.root("node2", f"ls {folder}/{job['checkpoint']}/*optim* | wc -l") == "2"
+        named = {item["cause"] for item in job["findings"] if item["hosts"] == ["node2"]}
+        assert named == {"disk-too-small", "checkpoint-unprotected"}
+        assert (job["state"], job["saved"]) == ("finished", "global_step50")
+        assert lab.root("node2", f"ls -A {disk}").split() == [".gapstrap-store-1000", "ck"]
 
 
 def test_sync_lets_plain_deepspeed_resume_and_names_a_lost_shard(lab, user):

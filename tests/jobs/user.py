@@ -1,5 +1,6 @@
 """A training user who types on a node."""
 
+import contextlib
 import json
 import re
 import shlex
@@ -67,3 +68,24 @@ def wait_until_gone(lab, name, seconds, nodes=None):
 
 def signal_rank(lab, node, name, signal):
     lab.root(node, f"kill -{signal} $(cat /run/gapstrap-jobs/*/jobs/{name}/ranks/*.pid)")
+
+
+@contextlib.contextmanager
+def dead(lab, node):
+    lab.root(node, "cp /etc/hosts /etc/hosts.kept")  # Docker writes it anew at each start.
+    run("docker", "kill", lab.container(node))
+    try:
+        yield
+    finally:
+        run("docker", "start", lab.container(node))
+        wait_for(lambda: lab.host(node).run("systemctl -q is-active ssh 'gapstrap-jobs@*'").rc == 0, 60)
+        lab.root(node, "cat /etc/hosts.kept >/etc/hosts")
+
+
+@contextlib.contextmanager
+def paused(lab, node):
+    run("docker", "pause", lab.container(node))
+    try:
+        yield
+    finally:
+        run("docker", "unpause", lab.container(node))

@@ -4,8 +4,10 @@ import json
 import os
 import re
 import shutil
+import time
 
 import pytest
+from jobs.user import User, dead, paused, signal_rank
 from lab.breakage import renamed_nic
 from lab.cluster import BIN, REPO, Lab, run
 
@@ -30,12 +32,35 @@ def tour():
 
 
 def test_distilgpt2_is_fine_tuned_under_both_launchers(tour):
-    assert "OK: the all-reduce over gloo is correct on 2 ranks" in tour.said
-    assert tour.said.count("Trained on 2 ranks.") == 2
+    assert "OK: the all-reduce over gloo is correct on 3 ranks" in tour.said
+    assert tour.said.count("Trained on 3 ranks.") == 2
     losses = [float(loss) for loss in re.findall(r"\{'loss': '?([\d.]+)", tour.said)]
     assert min(losses) < losses[0] / 2
     assert tour.nic("node1") != tour.nic("node2")
-    assert tour.each("ls -d /srv/job/.deepspeed_env /opt/gapstrap/builds 2>/dev/null || true") == ["", ""]
+    assert tour.each("ls -d /srv/job/.deepspeed_env /opt/gapstrap/builds 2>/dev/null || true") == ["", "", ""]
+
+
+def test_the_job_ends_with_the_weights_of_a_calm_run_after_a_pause_a_killed_rank_and_a_lost_head(tour):
+    (calm,) = re.findall(r"Trained on 2 ranks. The weights have the hash (\w+)", tour.said)
+    tour.each("rm -rf /srv/job/calm")
+    user = User(tour, tour.user, "node2")
+    options = "--detach --name rough --restarts 3 --spare node3 --checkpoints rough"
+    user.on("node1").gapstrap(f"run {options} train.py --to rough --steps 20 --save-steps 4")
+    user.wait("rough", lambda job: job["step"], 300)
+    with paused(tour, "node2"):
+        time.sleep(120)
+    assert user.wait("rough", lambda job: job["checkpoint"], 300)["restarts"] == 0
+    signal_rank(tour, "node2", "rough", "KILL")
+    began = user.wait("rough", lambda job: job["restarts"] and job["state"] == "running", 300)["checkpoint"]
+    user.wait("rough", lambda job: job["checkpoint"] != began, 300)
+    with dead(tour, "node1"):
+        job = user.wait("rough", lambda job: job["state"] == "finished", 600)
+        user.gapstrap("status rough")
+        assert user.said("rough", "The weights have the hash") == [f"{calm}."]
+    assert [fault["cause"] for fault in job["faults"]] == ["killed-from-outside", "node-lost"]
+    assert job["hosts"] == ["node3", "node2"]
+    for node in job["hosts"]:
+        assert tour.root(node, "cd /srv/job/rough; ls -d checkpoint-*").split() == ["checkpoint-16", "checkpoint-20"]
 
 
 def test_a_login_has_the_environment_and_root_and_an_active_one_do_not(tour):
@@ -89,7 +114,7 @@ def test_a_second_project_shares_the_files_moves_no_other_and_can_be_removed(tou
     )
     first, before = tour.root("node2", "readlink /opt/gapstrap/venv"), used()
     size = int(tour.root("node2", f"du -sm {first}").split()[0])
-    assert "correct on 2 ranks" in tour.gapstrap("up", "-e", json.dumps({"gapstrap_bundle": str(TOUR / "other")})).text
+    assert "correct on 3 ranks" in tour.gapstrap("up", "-e", json.dumps({"gapstrap_bundle": str(TOUR / "other")})).text
     assert used() - before < size / 10
     assert tour.root("node2", "readlink /opt/gapstrap/venv") == first
     tour.login("node2", "! python -c 'import six' && . /opt/gapstrap/venv-other/bin/activate && python -c 'import six'")

@@ -34,7 +34,8 @@ def evaluate():
 
 
 signal.signal(signal.SIGTERM, signal.SIG_IGN if "stubborn" in arguments else save)
-subprocess.Popen(["setsid", "sleep", "9999"])
+if "stubborn" in arguments:
+    subprocess.Popen(["setsid", "sleep", "9999"])
 step, is_over = 0, torch.zeros(1)
 while not is_over.item():
     step += 1

@@ -1,0 +1,190 @@
+"""The keeper's real processes, pipes and sockets, with the reporter inside each rank. A short launcher starts them."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+from ansible_collections.gapstrap.cluster.plugins.module_utils.jobs import (
+    mailbox,
+    places,
+    rank_processes,
+    snapshot,
+    unit_processes,
+)
+from ansible_collections.gapstrap.cluster.plugins.module_utils.jobs.stopping import Stopping
+from ansible_collections.gapstrap.cluster.plugins.module_utils.runtime.ranks import PROC, variables_of
+
+STARTUP = Path(__file__).parents[3] / "roles/environment/files/gapstrap_startup.py"
+LAUNCHER = 'for rank in 0 1; do RANK=$rank LOCAL_RANK=$rank /bin/sh "$0" & done; wait'
+
+
+def until(condition):
+    deadline = time.monotonic() + 20
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+
+
+@pytest.fixture
+def start(tmp_path, monkeypatch):
+    """Start two ranks of a script. A variable marks their processes, as the unit's control group does on a node."""
+
+    def members(_):
+        found = []
+        for process in PROC.glob("[0-9]*"):
+            try:
+                found += [int(process.name)] if variables_of(process).get("OWN_TEST") == str(tmp_path) else []
+            except OSError:
+                continue
+        return found
+
+    def begin(script):
+        (tmp_path / "job/train.py").write_text(script)
+        manifest = snapshot.take(str(tmp_path / "job"), ["train.py"], "", "")
+        snapshot.install("j", 1, manifest, {})
+        spec = {"folder": str(tmp_path / "job"), "command": ["train.py"], "environment": str(tmp_path / "env")}
+        spec |= {"launcher": "torchrun", "slots": [[0, 1]], "checkpoints": str(tmp_path / "job/ck")}
+        launch = {"generation": 1, "attempt": "a", "restart": 0, "can_restart": True, "spec": spec, "place": 0}
+        variables = {"OWN_TEST": str(tmp_path), "PYTHONPATH": str(tmp_path / "env"), "PATH": os.environ["PATH"]}
+        session = {"variables": variables, "limits": [], "umask": 0o022}
+        processes = rank_processes.RankProcesses("j", launch | {"code": 1, "outside_modules": {}}, session)
+        processes.start(str(tmp_path / "requests"))
+        return processes
+
+    for folder in ("job/ck", "env/bin", "run"):
+        (tmp_path / folder).mkdir(parents=True)
+    (tmp_path / "requests").touch()
+    (tmp_path / "env/bin/python").symlink_to(sys.executable)
+    hook = STARTUP.read_text().partition("if reporter :=")[2].partition("\n\n")[0]
+    (tmp_path / "env/sitecustomize.py").write_text(f"import contextlib, os\nif reporter :={hook}")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(places, "JOBS_RUNTIME", tmp_path / "run")
+    monkeypatch.setattr(places, "JOBS_STORED", tmp_path / "lib")
+    monkeypatch.setattr(unit_processes, "members", members)
+    monkeypatch.setattr(rank_processes, "launcher_command", lambda _, script: ["/bin/sh", "-c", LAUNCHER, script])
+    places.runtime("j").mkdir(parents=True)
+    yield begin
+    unit_processes.kill_all(lambda: members("j"))
+
+
+def log(tmp_path):
+    return "".join(path.read_text() for path in (tmp_path / "lib").rglob("*.log"))
+
+
+def test_a_ranks_failure_is_seen_and_the_end_leaves_no_process(start, tmp_path):
+    processes = start("import os, sys, time\nif os.environ['RANK'] == '1': sys.exit(7)\ntime.sleep(99)")
+    until(processes.has_failed)
+    assert not processes.launcher_has_ended()
+    processes.end("failed")
+    assert unit_processes.members("j") == []
+    assert "rank 1 exits with return code = 7" in log(tmp_path)
+
+
+def test_ranks_finish_although_run_has_been_emptied(start, tmp_path):
+    processes = start(
+        "import os, time\nprint('begun')\nwhile not os.path.exists('end'): time.sleep(.05)\nprint('done')"
+    )
+    until(lambda: log(tmp_path).count("begun") == 2)
+    subprocess.run(["rm", "-r", tmp_path / "run"], check=True)
+    (tmp_path / "job/end").touch()
+    until(lambda: processes.report()["have_finished"])
+    assert not processes.has_failed()
+    processes.end("finished")
+    assert log(tmp_path).count("done") == 2
+
+
+def test_what_a_finished_script_leaves_running_is_not_killed(start, tmp_path):
+    processes = start("import subprocess\nsubprocess.Popen('sleep 2; echo late', shell=True, start_new_session=True)")
+    until(lambda: processes.report()["have_finished"])
+    processes.end("finished")
+    assert processes.report()["leftovers"]
+    processes.attend_leftovers()
+    assert log(tmp_path).count("late") == 2
+
+
+def test_a_rank_tells_when_it_saves_and_where(start, tmp_path):
+    script = "import os, time\ndef save_all():\n  open('out.pt', 'w').close()"
+    script += "\n  while not os.path.exists('end'): time.sleep(.05)"
+    processes = start(f"{script}\nopen('ck/in.pt', 'w').close()\nsave_all()\ntime.sleep(99)")
+    until(lambda: processes.report()["is_saving"] and processes.report()["saved_to"])
+    assert processes.report()["saved_to"] == str(tmp_path / "job/out.pt")
+    (tmp_path / "job/end").touch()
+    until(lambda: not processes.report()["is_saving"])
+    processes.terminate()
+    until(processes.have_ended)
+
+
+def test_a_rank_notes_what_it_removes_or_renames_in_the_checkpoint_folder(start, tmp_path):
+    for name in ("ck/a/f", "ck/b/f", "ck/c/f", "ck/d/f", "ck/e.pt", "ck/tmp/f", "other/f"):
+        (tmp_path / "job" / name).parent.mkdir(exist_ok=True)
+        (tmp_path / "job" / name).touch()
+    lines = [
+        "import os, pathlib, shutil, subprocess, sys",
+        "os.environ['RANK'] == '0' or sys.exit()",
+        "shutil.rmtree('ck/a/'); shutil.rmtree('other'); shutil.rmtree('ck/absent', ignore_errors=True)",
+        "os.system('rm -rf ck/b*'); subprocess.run(['rm', '-r', 'c'], cwd='ck')",
+        "subprocess.run([sys.executable, '-c', 'import shutil; shutil.rmtree(\"ck/d\")'])",
+        "pathlib.Path('ck/e.pt').unlink(); os.rename('ck/tmp', 'ck/step_1')",
+    ]
+    processes = start("\n".join(lines))
+    until(lambda: processes.report()["have_finished"])
+    noted = [json.loads(line) for line in (tmp_path / "requests").read_text().splitlines()]
+    assert noted == [["a", ""], ["b", ""], ["c", ""], ["d", ""], ["e.pt", ""], ["tmp", "step_1"]]
+
+
+@pytest.mark.parametrize(
+    ("torch", "can_restart", "is_set"), [("2.0.1", True, True), ("2.0.1", False, False), ("2.13.0+cpu", True, False)]
+)
+def test_an_old_torch_times_out_in_a_stuck_collective_only_where_a_restart_follows(
+    tmp_path, torch, can_restart, is_set
+):
+    (tmp_path / f"lib/python3.8/site-packages/torch-{torch}.dist-info").mkdir(parents=True)
+    launch = {"spec": {"environment": str(tmp_path)}, "can_restart": can_restart}
+    assert ("NCCL_ASYNC_ERROR_HANDLING" in rank_processes.default_variables(launch)) == is_set
+
+
+def test_a_mailbox_answers_until_it_is_closed_and_a_name_is_claimed_once():
+    name = f"test-{os.getpid()}"
+    assert mailbox.ask("keeper", name) is None
+    close = mailbox.serve("keeper", name, lambda question: {"heard": question})
+    assert mailbox.ask("keeper", name, [1]) == {"heard": [1]}
+    close()
+    assert not mailbox.is_there("keeper", name)
+    assert [mailbox.claim(name), mailbox.claim(name)] == [True, False]
+
+
+def report(**state):
+    return {
+        "activity": 0,
+        "collectives": 0,
+        "points": [],
+        "is_saving": False,
+        "is_writing": False,
+        "failed_at": None,
+    } | state
+
+
+def stages(reports_at, grace=None):
+    """Return the second at which each stage of a stop begins."""
+    stopping, found = Stopping(grace, 0), {}
+    for second in range(2000):
+        found.setdefault(stopping.advance(reports_at(second), False, second), second)
+    return found
+
+
+def test_nodes_that_wait_are_not_killed_while_rank_0_saves_on_sigterm():
+    found = stages(lambda now: [report(is_writing=5 < now < 400, activity=min(now, 400)), report()])
+    assert found == {"term": 0, "kill": 429}
+
+
+def test_a_stop_waits_for_a_save_but_not_for_a_stuck_or_endless_one():
+    assert stages(lambda now: [report(is_saving=now < 200, activity=min(now, 200))])["term"] == 200
+    assert stages(lambda now: [report(is_saving=True)])["term"] == 61
+    assert stages(lambda now: [report(is_saving=True, activity=now)])["term"] == 900
+    assert stages(lambda now: [report(is_saving=True, activity=now)], grace=5) == {"wait": 0, "term": 5, "kill": 6}
+    assert stages(lambda now: [report(is_writing=True, activity=now, points=[(now // 10, [])])])["term"] == 20
