@@ -2,6 +2,7 @@ export PATH := $(CURDIR)/.venv/bin:$(PATH)
 export MOLECULE_GLOB := tests/molecule/*/molecule.yml
 READY := .venv/.ready
 MOLECULE := molecule --base-config tests/molecule/config.yml test --no-command-borders --scenario-name
+STORIES := tests/unit/jobs/test_stories.py
 BENCH := converged steadiness access payload bring_up controller diagnose transport model jobs
 
 .PHONY: docs demo demo-down test lint test-unit test-ansible test-lab test-vm test-cuda test-driver bench lab-tools
@@ -43,7 +44,8 @@ lint: $(READY)
 	ansible-lint
 
 test-unit: $(READY)
-	pytest -q --numprocesses 2 --dist loadfile
+	pytest -q --numprocesses 2 --dist loadfile --ignore $(STORIES)
+	pytest -q --numprocesses 2 $(STORIES)
 
 # The playbooks' tests on the oldest and the newest ansible-core. Their Python comes from conda-forge.
 test-ansible: $(READY)

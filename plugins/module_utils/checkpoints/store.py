@@ -20,18 +20,20 @@ def key_of(folder: str) -> str:
 
 def locate(folder: str) -> str:
     """Return the store's path: on the folder's own disk, which has the room, and outside the folder."""
-    real = os.path.realpath(folder)
-    ancestors = [path for path in _upwards(real) if os.path.isdir(path)]
-    device, usual = os.stat(ancestors[0]).st_dev, places.stored()
-    on_disk = [path for path in ancestors if path != real and os.stat(path).st_dev == device]
-    key = short_id(real)
+    real, usual = os.path.realpath(folder), str(places.stored())
+    key, device = short_id(real), os.stat(_nearest_folder(real)).st_dev
     if os.stat(usual).st_dev != device:
+        ancestors = [path for path in _upwards(os.path.dirname(real)) if os.path.isdir(path)]
         # The topmost place is furthest from the user's work. A folder of that name that is another user's is not used.
-        for path in reversed(on_disk):
+        for path in reversed([path for path in ancestors if os.stat(path).st_dev == device]):
             top = os.path.join(path, f"{OWN}store-{os.getuid()}")
             if _is_own(top) or (not os.path.lexists(top) and os.access(path, os.W_OK | os.X_OK)):
                 return os.path.join(top, key)
     return f"{usual}/checkpoints/{key}"
+
+
+def _nearest_folder(path: str) -> str:
+    return next(place for place in _upwards(os.path.abspath(path)) if os.path.isdir(place))
 
 
 def _upwards(path: str) -> Iterator[str]:
@@ -63,7 +65,7 @@ def backup_path(store: str, version_id: str) -> str:
 
 def room(path: str) -> int:
     """Return the bytes that copies may take on a path's disk. Some room stays for everything else there."""
-    disk = shutil.disk_usage(next(place for place in _upwards(os.path.abspath(path)) if os.path.isdir(place)))
+    disk = shutil.disk_usage(_nearest_folder(path))
     return disk.free - min(disk.total // 100, 256 << 20)
 
 

@@ -44,7 +44,7 @@ class Story:
         self.is_node_lost = self.is_disk_full = False
         self.promised = self.floor = 0
         self.users_files, self.deleted = {}, []
-        self.turned_to = None
+        self.outages, self.has_users_saves = 0, False
         self.script.note(f"{layout} {tag} keep={keep} {habits} on {hosts} + {spares}, {self.restarts} restarts")
 
     def note(self, text):
@@ -127,6 +127,7 @@ class Story:
         self.note(f"{host} dies")
         self.note_promise()
         self.is_hurt = self.is_node_lost = True
+        self.outages += 1
         self.world.power_off(host)
 
     def reboot(self):
@@ -134,6 +135,7 @@ class Story:
         if self.away():
             return
         self.note(f"{name} reboots")
+        self.outages += 1
         if name in self.world.job()["hosts"]:
             self.note_promise()
             self.is_hurt = self.is_node_lost = True
@@ -223,6 +225,7 @@ class Story:
         if self.away() or self.is_hurt:
             return
         self.note("the user syncs")
+        self.has_users_saves = True
         self.world.type(f"sync {FOLDER}")
         assert "Errno" not in self.world.said
         if "{}" in self.script.tag and not self.world.is_shared and not self.script.renames:
@@ -258,6 +261,7 @@ class Story:
 
     def remove(self, names, save):
         self.note(f"the user removes {save} on {names}")
+        self.has_users_saves = True
         for name in names:
             path = self.world.nodes[name].folder / save
             shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
@@ -324,43 +328,33 @@ class Story:
             assert world.files(name).get(path) == data, f"{path} of the user has changed on {name}.\n{story}"
         for name, save in self.deleted:
             assert not (world.nodes[name].folder / save).exists(), f"A deletion was undone.\n{story}"
-        for name in job["hosts"] if job["state"] == "finished" and not self.is_hurt else ():
-            self.check_folder(name, job, story)
+        if not self.is_hurt and "checkpoint-unprotected" not in causes(job):
+            for name in job["hosts"]:
+                self.check_folder(name, story)
 
     def check_failure(self, job, story):
         """With restarts left, a job may end only where going on would lose work, or would repeat itself."""
         last = job["events"][-1]["text"]
         if "No checkpoint is whole" in last:
-            is_saved_over = "{}" not in self.script.tag
-            assert (
-                (self.is_node_lost and not self.promised and not self.floor) or is_saved_over or self.script.keep == 1
-            ), story
+            has_destroyed_the_last = "{}" not in self.script.tag or self.script.keep == 1
+            was_unprotected = self.is_node_lost and not (self.promised or self.floor)
+            assert was_unprotected or has_destroyed_the_last, story
         elif "nothing of the job runs" in job["findings"][0]["evidence"]:
-            assert (
-                len({*self.hosts, *self.spares}) == 1 or len(job["faults"]) + len(self.away()) > 0 or self.is_node_lost
-            ), story
+            assert self.is_node_lost, story
+            assert len(self.hosts) + len(self.spares) <= self.outages, story
         else:
             assert "no new checkpoint" in last, story
             assert len(job["faults"]) > 1, story
 
-    def check_folder(self, name, job, story):
+    def check_folder(self, name, story):
+        """Where gapstrap could see the job to its end, a node's folder holds nothing that a shared one would not."""
         marks = {}
         for path, data in self.world.files(name).items():
             assert ".gapstrap-" not in path or "-mark-" in path, story
             if mark := mark_of(data):
                 marks.setdefault(os.path.dirname(path) or path, set()).add(mark)
-                is_synced = "the user syncs" in story or (name, path) in self.users_files
-                assert (
-                    path in self.script.shared
-                    or is_synced
-                    or self.deleted
-                    or "removes" in story
-                    or "checkpoint-unprotected" in causes(job)
-                    or "supervises" in story
-                ), f"{path} is left on {name}.\n{story}"
-        assert all(len(found) == 1 for found in marks.values()) or "checkpoint-unprotected" in causes(job), (
-            f"{name} holds a mix.\n{story}"
-        )
+                assert path in self.script.shared or self.has_users_saves, f"{path} is left on {name}.\n{story}"
+        assert all(len(found) == 1 for found in marks.values()), f"{name} holds a mix.\n{story}"
 
 
 def tell_story(top, seed):
