@@ -18,6 +18,7 @@ from ..runtime.hashing import file_sha256
 from ..transfer import receiver
 from ..transfer.endpoint import PeerEndpoint
 from . import ledger, scan, store
+from .deeds import parents
 from .ledger import Attempt, Ledger, Note, Removal, Role, Seal, Version
 from .store import OWN
 
@@ -73,7 +74,6 @@ def back_up(folder: str, deliveries: Sequence[Delivery], attempts: Mapping[str, 
     """Take copies into the store. `reserve` bytes stay free for the job."""
     home = store.locate(folder)
     store.create(home)
-    store.register(folder)
     partials = {item["version"]["id"]: f"{home}/{item['version']['id']}.part" for item in _with_bytes(deliveries)}
     for name in os.listdir(home):
         if name.endswith(".part") and f"{home}/{name}" not in partials.values():
@@ -85,6 +85,7 @@ def back_up(folder: str, deliveries: Sequence[Delivery], attempts: Mapping[str, 
             if key in partials:
                 os.replace(partials[key], store.backup_path(home, key))
             notes["backups"][key] = item["version"]
+        store.register(folder)
 
 
 def deliver(folder: str, deliveries: Sequence[Delivery], role: Role) -> list[str]:
@@ -183,14 +184,16 @@ def _put(version: Version, partial: str, path: str) -> None:
 
 def _note(notes: Ledger, folder: str, version: Version, role: Role) -> None:
     stamp = ledger.stamp_of(os.lstat(f"{folder}/{version['path']}"))
-    notes["files"][version["path"]] = Note(version=version, stamp=stamp, role=role, is_open=False, unsettled_since=None)
+    notes["files"][version["path"]] = Note(
+        version=version, stamp=stamp, role=role, is_open=False, unsettled_since=None, write=""
+    )
 
 
 def _folder_times(folder: str, versions: Iterable[Version]) -> dict[str, int]:
     """Return the times that the folders are to keep, since Trainer rotates by them. A new one gets its files'."""
     newest: dict[str, int] = {}
     for version in versions:
-        for parent in scan.parents(version["path"]):
+        for parent in parents(version["path"]):
             newest[f"{folder}/{parent}"] = max(version["mtime_ns"], newest.get(f"{folder}/{parent}", 0))
     return {path: os.stat(path).st_mtime_ns if os.path.isdir(path) else time for path, time in newest.items()}
 
@@ -311,6 +314,8 @@ def dispose(folder: str, disposal: Disposal) -> None:
             notes["seals"].pop(key, None)
         for key in disposal["removals"]:
             notes["removals"].pop(key, None)
+        if disposal["backups"] and not notes["backups"]:
+            store.unregister(folder)
 
 
 def _remove(notes: Ledger, folder: str, path: str) -> None:
@@ -320,5 +325,5 @@ def _remove(notes: Ledger, folder: str, path: str) -> None:
         with contextlib.suppress(FileNotFoundError):
             os.unlink(f"{folder}/{path}")
     with contextlib.suppress(OSError):
-        for parent in scan.parents(path):
+        for parent in parents(path):
             os.rmdir(f"{folder}/{parent}")

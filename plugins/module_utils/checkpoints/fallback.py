@@ -5,7 +5,7 @@ from __future__ import annotations
 import posixpath
 from typing import NamedTuple, Sequence
 
-from ..findings.finding import Finding, error, name_list, warning
+from ..findings.finding import Finding, error, is_ok, name_list, warning
 from . import names, pointers
 from .changes import ASIDE
 from .saves import Catalogue, Save
@@ -17,8 +17,8 @@ class Starter(NamedTuple):
 
     name: str
     command: Sequence[str]
-    has_saved: bool
-    """An earlier attempt of it has finished a save."""
+    series: str
+    """The family of the last save that an earlier attempt of it has finished, if there is one."""
     cut_attempt: str
     """The id of its attempt that has ended while a rank was inside a function that saves."""
 
@@ -66,7 +66,7 @@ class Fallback:
         """Tell whether this job was writing the save when it failed, or has lost it with a node before its copy."""
         if save.state not in ("unfinished", "lost") or not save.is_checkpoint or not self._is_own(save):
             return False
-        if any(file.is_open for file in save.files) or save.emptied_by("job"):
+        if any(file.is_open for file in save.files) or save.emptied_by("job") or not save.is_told_of:
             return False
         for newer in save.newer():
             if newer.attempt != save.attempt:
@@ -97,7 +97,7 @@ class Fallback:
                 continue
             if any(other.is_usable or other in revived for other in save.newer()):
                 continue
-            is_needed = any(map(save.is_like, self.spoilt)) or (self.starter.has_saved and has_none)
+            is_needed = any(map(save.is_like, self.spoilt)) or (bool(self.starter.series) and has_none)
             is_untouched = not any(file.removed_by("user") for file in save.touched)
             if is_needed and is_untouched and all(file.is_available for file in (*save.files, *save.removed)):
                 revived.append(save)
@@ -142,20 +142,21 @@ class Fallback:
     def findings(self) -> list[Finding]:
         """Return a warning for each save that is set aside, or an error where work would be lost without it."""
         found = []
-        others = [save for save in self.after.saves if save.is_usable and save.is_checkpoint and save.attempt]
+        best = max((save.weight for save in self.after.saves if save.is_usable and self._is_own(save)), default=-1)
         for save in self.spoilt:
             absent, earlier = self.absent_writers(save), self.replacement(save)
             evidence = describe(save, self.folder, absent)
             has_work = save.state == "lost" or save.is_rewrite or absent or self.found.pointers_to(save)
-            is_an_export = others and not (save.is_of_a_framework or self.found.pointers_to(save))
+            is_an_export = save.weight < best and not self.found.pointers_to(save)
             if not earlier and has_work and not is_an_export:
                 found.append(error("checkpoint-incomplete", absent, evidence, self.fix(absent)))
                 continue
             outcome = f"The job goes back to {earlier.label}." if earlier else "No earlier save is like it."
             fix = f"Nothing. What there is of it is now in {self.folder}/{ASIDE}."
             found.append(warning("checkpoint-incomplete", absent, f"{evidence} {outcome}", fix))
-        is_empty = not any(save.is_checkpoint and (save.is_usable or save.touched) for save in self.after.saves)
-        if self.starter.has_saved and is_empty and all(finding.severity != "error" for finding in found):
+        series = self.starter.series
+        is_gone = not any(save.family == series and (save.is_usable or save.touched) for save in self.after.saves)
+        if series and is_gone and is_ok(found):
             evidence = f"The job has saved, and no node that answers has a whole checkpoint in {self.folder}."
             found.append(error("checkpoint-incomplete", [], evidence, self.fix([])))
         return found

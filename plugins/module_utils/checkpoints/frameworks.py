@@ -8,7 +8,7 @@ from typing import Iterator, Mapping, NamedTuple
 
 from .formats import SHARD, TRAINER_STATE, Engine, is_weights
 from .ledger import Version
-from .names import RANK, STATES, TOP, TRAINERS, is_temporary
+from .names import RANK, STATES, TOP, TRAINERS, is_temporary, is_text
 
 _EACH_RANKS = re.compile(r"(.*(?:rng_state|random_states)_)(\d+)(\.pth|\.pkl)$")
 
@@ -69,7 +69,7 @@ def _other_ranks(files: Mapping[str, Version], ranks: int) -> Iterator[str]:
 
 def _absent_numbered_ranks(files: Mapping[str, Version], ranks: int) -> Iterator[str]:
     """A script's own `rank0.pt` speaks of a `rank1.pt`. Megatron's `mp_rank_00` counts no ranks of the job."""
-    matches = (RANK.search(posixpath.basename(path)) for path in files)
+    matches = (RANK.search(posixpath.basename(path)) for path in files if not is_text(path))
     seen = {int(match[2]) for match in matches if match and match[1].lower() == "rank" and "p_rank" not in match.string}
     if seen:
         yield from (f"the file of rank {rank}" for rank in range(ranks) if rank not in seen)

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from typing import Iterable, Mapping, Sequence
+from typing import Collection, Iterable, Mapping
 
-from ..findings.finding import Finding, name_list, warning
+from ..findings.finding import Finding, error, name_list, warning
 from . import changes
 from .disks import Disks
 from .ledger import Role, Version
@@ -41,10 +41,6 @@ class Handout:
                 self.in_the_way.setdefault(disk, []).append(path)
         return chosen
 
-    def add(self, files: Sequence[File], undoes_removals: bool = False) -> None:
-        for disk in self.places:
-            self.wanted[disk] += self.missing(disk, files, undoes_removals)
-
     def add_pointer(self, pointer: File) -> None:
         """A pointer must read the same everywhere, so it replaces whatever a node has."""
         for disk in self.places:
@@ -68,8 +64,10 @@ class Handout:
         folder = self.disks.folder
         self.disks.mesh.all(labels, lambda link: link.call(changes.relabel, folder, labels[link.host], role))
 
-    def kept_files(self) -> list[Finding]:
-        return [
-            warning("checkpoint-conflict", [disk], f"It keeps its own {name_list(sorted(set(paths)))}.")
-            for disk, paths in self.in_the_way.items()
-        ]
+    def kept_files(self, essential: Collection[str] = ()) -> list[Finding]:
+        """Name the files that are in the way. It is an error if the ranks need another file under that path."""
+        findings = []
+        for disk, paths in self.in_the_way.items():
+            make = error if any(path in essential for path in paths) else warning
+            findings.append(make("checkpoint-conflict", [disk], f"It keeps its own {name_list(sorted(set(paths)))}."))
+        return findings

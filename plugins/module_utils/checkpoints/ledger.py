@@ -23,7 +23,6 @@ class Attempt(TypedDict):
 
     job: str
     script: str
-    restart: int
     ranks: int
     hosts: list[str]
     after: list[str]
@@ -44,6 +43,8 @@ class Version(TypedDict):
     """The id of the attempt that wrote it, or empty if the user did."""
     place: int
     """Which of that attempt's nodes."""
+    proof: Literal["file", "folder", ""]
+    """What the attempt's ranks have told: that they wrote this file, or made its folder. Else it only appeared then."""
     size: int
     mtime_ns: int
     mode: int
@@ -67,6 +68,8 @@ class Note(TypedDict):
     is_open: bool
     unsettled_since: float | None
     """None once its writer has closed it and has lived on. It is then whole, even if its format cannot tell."""
+    write: str
+    """Which of the writes that the ranks have told of was the last when it was noted."""
 
 
 class Removal(TypedDict):
@@ -109,8 +112,8 @@ class Ledger(TypedDict):
     """By path."""
     renames: dict[str, Rename]
     """By the folder's old path. The rest is by id."""
-    requests_read: list[str | int]
-    """The writer whose requests have been read, and how many."""
+    departures_read: list[str | int]
+    """The attempt whose removals and renames have been read, and how many."""
     removals: dict[str, Removal]
     backups: dict[str, Version]
     seals: dict[str, Seal]
@@ -142,7 +145,7 @@ def read(folder: str, home: str) -> Ledger:
         "attempts": {},
         "files": _notes_of_format_1(folder),
         "renames": {},
-        "requests_read": ["", 0],
+        "departures_read": ["", 0],
         "removals": {},
         "backups": {},
         "seals": {},
@@ -196,6 +199,7 @@ def _notes_of_format_1(folder: str) -> dict[str, Note]:
             clock={origin: 1},
             attempt="",
             place=0,
+            proof="",
             size=note["size"],
             mtime_ns=note["mtime_ns"],
             mode=0,  # The first scan reads the file, and fills in the rest.
@@ -208,5 +212,5 @@ def _notes_of_format_1(folder: str) -> dict[str, Note]:
         if note["is_copy"]:
             role = "sync" if note["size"] else "placeholder"
         stamp = [note["size"], note["mtime_ns"]]
-        notes[path] = Note(version=version, stamp=stamp, role=role, is_open=False, unsettled_since=None)
+        notes[path] = Note(version=version, stamp=stamp, role=role, is_open=False, unsettled_since=None, write="")
     return notes

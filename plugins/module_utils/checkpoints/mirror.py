@@ -31,6 +31,7 @@ class Training(NamedTuple):
     is_saving: bool = False
     has_ended: bool = False
     has_finished: bool = False
+    may_copy: bool = True
 
 
 class _Sighting(NamedTuple):
@@ -80,11 +81,14 @@ class Mirror:
             return True
         if finished := self._finished(found, training):
             disks.seal(found, finished)
+            for save in (save for save in finished if save.lacks and save.is_of_a_framework):
+                evidence = f"The job has trained on, but {describe(save, disks.folder, [])}"
+                self.warnings.append(warning("checkpoint-incomplete", [], evidence, "Do not rely on that save."))
             return True
         sealed = [save for save in found.saves if save.seal and save.is_usable and not save.fresh]
         safe = {save for save in sealed if not self._short(save)}
         self._note(found, sealed, safe, training)
-        if self._make_room(found, sealed) or self._protect(found, sealed, safe, training):
+        if self._make_room(found, sealed) or (training.may_copy and self._protect(found, sealed, safe, training)):
             return True
         settled = [save for save in sealed if save in safe or save.id in self._failures]
         tidying = tidy.Tidying(found, safe, settled, training.has_ended)
@@ -99,7 +103,11 @@ class Mirror:
         """Return the saves that are finished, and have no seal as they are now."""
         now = clock.monotonic()
         follows_a_gap = self._last_look is None or now - self._last_look > _GAP_SECONDS
-        unsealed = [save for save in found.saves if not save.is_sealed and save.files and (save.attempt or save.seal)]
+        unsealed = [
+            save
+            for save in found.saves
+            if not save.is_sealed and save.files and save.disks and (save.attempt or save.seal)
+        ]
         earlier, self._sightings, self._last_look = self._sightings, {}, now
         finished = []
         for save in unsealed:
@@ -182,6 +190,9 @@ class Mirror:
         if not failed and len(series) >= _LAGGING_SAVES and not any(save in safe for save in series[:_LAGGING_SAVES]):
             evidence = f"The job saves faster than its saves are copied. {series[0].label} has no backup yet."
             self.problems.append(warning("checkpoint-unprotected", [], evidence, "Save less often."))
+        if self.saved and self.saved not in safe and not training.may_copy:
+            evidence = f"The job was stopped before {self.saved.label} had a backup."
+            self.problems.append(warning("checkpoint-unprotected", [], evidence, "`gapstrap sync` copies it."))
         if self.saved:
             self.problems += self._room_for_a_restart(self.saved)
 

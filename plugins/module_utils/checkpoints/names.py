@@ -5,7 +5,7 @@ from __future__ import annotations
 import posixpath
 import re
 import stat
-from typing import Iterable
+from typing import Collection, Iterable
 
 from .formats import TRAINER_STATE, is_weights
 from .ledger import Version
@@ -21,6 +21,7 @@ _OF_A_FRAMEWORK = re.compile(
     rf"(random_states_\d+\.pkl|rng_state(_\d+)?\.pth|{TRAINER_STATE}|\.distcp|\.metadata)$|{STATES.pattern}"
 )
 _TEMPORARY = re.compile(r"(^|/)(\.tmp\w*$|tmp[-_])|[._-](tmp|temp|partial)([._-]\w+)?(/|$)")
+_RANDOM_NUMBERS = re.compile(r"(random_states|rng_state)_\d+\.\w+$")
 _INNER_FOLDER = re.compile(r"pytorch_model(_fsdp)?(_\d+)?|optimizer_\d+")
 _LOG = re.compile(r"\.(log|jsonl|csv|out|err|wandb|lock)$|tfevents")
 _TEXT = re.compile(r"\.(json|txt|ya?ml|toml|py|md|html|png|sh|jinja)$")
@@ -29,6 +30,10 @@ _TEXT = re.compile(r"\.(json|txt|ya?ml|toml|py|md|html|png|sh|jinja)$")
 def is_temporary(path: str) -> bool:
     """Tell whether a path is one that a program writes to, and then renames."""
     return bool(_TEMPORARY.search(path))
+
+
+def is_text(path: str) -> bool:
+    return bool(_TEXT.search(path) or _LOG.search(path))
 
 
 def is_of_a_framework(path: str) -> bool:
@@ -69,34 +74,38 @@ def holds_state(versions: Iterable[Version]) -> bool:
         name = posixpath.basename(version["path"])
         if not stat.S_ISREG(version["mode"]) or _LOG.search(name):
             continue
-        if RANK.search(name):
-            return True
         if not _TEXT.search(name) and (version["text"] is None or version["shape"] != "unknown" or is_weights(name)):
             return True
     return False
 
 
-def group(paths: Iterable[str], with_state: set[str]) -> dict[str, str]:
+def group(paths: Iterable[str], with_state: Collection[str], of_a_job: Collection[str] = ()) -> dict[str, str]:
     """Return the name of each path's save. Paths that belong to none are left out."""
     paths = list(paths)
     marked = {posixpath.dirname(path) for path in paths if _OF_A_FRAMEWORK.search(path)}
+    whole = {posixpath.dirname(path) for path in paths if _RANDOM_NUMBERS.search(path)}
     owners: dict[str, str] = {}
     found = {}
     for path in paths:
         folder, name = posixpath.split(path)
         if folder not in owners:
-            owners[folder] = _save_above(folder, marked)
+            owners[folder] = _save_above(folder, marked, whole)
         if _LOG.search(name):
             continue
         if owners[folder]:
             found[path] = owners[folder]
         elif path in with_state or is_step(name):
-            found[path] = _save_of_a_file(folder, name, folder in marked)
+            # The user's numbered pictures are one set of data, and not a save each.
+            may_count = is_step(name) or (folder not in marked and (path in of_a_job or is_weights(name)))
+            found[path] = _save_of_a_file(folder, name) if may_count else folder or TOP
     return found
 
 
-def _save_above(folder: str, marked: set[str]) -> str:
-    """Return the innermost folder that is a save. Trainer and accelerate keep DeepSpeed's inside their own."""
+def _save_above(folder: str, marked: set[str], whole: set[str]) -> str:
+    """Return the innermost folder that is a save. Trainer and accelerate keep DeepSpeed's inside their own.
+
+    The `marked` folders hold a framework's file, and the `whole` ones a file that only a checkpoint's top has.
+    """
     save = folder
     while save and not (is_step(save) or save in marked):
         save = posixpath.dirname(save)
@@ -110,15 +119,17 @@ def _save_above(folder: str, marked: set[str]) -> str:
     parent = posixpath.dirname(save)
     if _INNER_FOLDER.fullmatch(posixpath.basename(save)):
         return parent or TOP
-    is_inside_trainers = TRAINERS.fullmatch(posixpath.basename(parent)) is not None
+    is_inside_trainers = TRAINERS.fullmatch(posixpath.basename(parent)) is not None or (
+        parent in whole and bool(parent)
+    )
     if is_inside_trainers or (parent == outer != "" and numbers_in(parent) == numbers_in(save)):
         return parent
     return save
 
 
-def _save_of_a_file(folder: str, name: str, is_marked: bool) -> str:
+def _save_of_a_file(folder: str, name: str) -> str:
     """Files of one folder that carry the same numbers make one save. So do those that carry none."""
     numbers = re.findall(r"\d+", _NO_COUNTER.sub("", RANK.sub("", name)))
-    if not numbers or (is_marked and not is_step(name)):
+    if not numbers:
         return folder or TOP
     return posixpath.join(folder, f"*{'_'.join(numbers)}*")

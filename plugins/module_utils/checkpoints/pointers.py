@@ -10,7 +10,8 @@ from typing import Mapping
 from .ledger import Version
 from .names import is_temporary, numbers_in
 
-_LATEST = re.compile(r"(?i)latest|last|current|resume")
+_LATEST = re.compile(r"(?i)(?<![a-z])(latest|last|current|resume)(?![a-z])")
+_OF_FRAMEWORKS = ("latest", "latest_universal", "latest_checkpointed_iteration.txt")
 
 
 def is_latest(path: str) -> bool:
@@ -43,9 +44,10 @@ class Targets:
 
 
 def is_pointer(version: Version, targets: Targets) -> bool:
+    """Tell whether a version names a save, or has the name of a framework's pointer."""
     if version["text"] is None or stat.S_ISDIR(version["mode"]) or is_temporary(version["path"]):
         return False
-    return bool(targets.of(version)) or (is_latest(version["path"]) and "\n" not in version["text"].strip())
+    return bool(targets.of(version)) or posixpath.basename(version["path"]) in _OF_FRAMEWORKS
 
 
 def text_for(text: str, old: str, new: str) -> str:

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import stat
 import time
-from dataclasses import replace
 from typing import Iterator, Mapping, NamedTuple, Sequence
 
 from ..findings.finding import Finding, Severity, error, is_ok, name_list, warning
@@ -22,7 +22,6 @@ LARGEST_WHOLE = 4 << 30
 """Of a larger checkpoint, a node gets only its own ranks' optimizer shards."""
 MOST_EXTRA = 1 << 30
 """What a node gets of older saves and other files, beside those that the script may resume from."""
-_SMALL = 1 << 20
 
 
 class Start(NamedTuple):
@@ -33,7 +32,6 @@ class Start(NamedTuple):
     """The hosts that have had the job's ranks, or are its first. The others' folders may be another job's."""
     last_attempt: str
     attempt: str
-    restart: int
 
 
 class Restored(NamedTuple):
@@ -41,6 +39,7 @@ class Restored(NamedTuple):
     label: str = ""
     """The checkpoint that the script will probably choose. It is empty if there is none."""
     save_id: str = ""
+    series: str = ""
     attempts: Mapping[str, Attempt] = {}
     """The folder's history, with the attempt that is to start."""
     left_out: Sequence[str] = ()
@@ -80,19 +79,16 @@ def restore(disks: Disks, start: Start) -> Restored:
 def foreign_files(disks: Disks, disk: str) -> Finding | None:
     """Name the checkpoints on a spare that are not this job's, and that its ranks would find there."""
     found = disks.catalogue
-    paths = [version["path"] for version in found.view.foreign.get(disk, ()) if _would_mislead(found, version)]
+    paths = [version["path"] for version in found.view.foreign.get(disk, ()) if _would_mislead(version)]
     if not paths:
         return None
     evidence = f"Its {disks.folder} holds checkpoints of another run, such as {min(paths)}."
     return error("checkpoint-conflict", [disk], evidence, "Move them out of that folder there, or name another spare.")
 
 
-def _would_mislead(found: Catalogue, version: Version) -> bool:
+def _would_mislead(version: Version) -> bool:
     if version["path"].endswith("/"):
         return False
-    for file in found.view.current.get(version["path"], ()):
-        if (file.version["size"], file.version["mtime_ns"]) == (version["size"], version["mtime_ns"]):
-            return False
     return bool(version["attempt"]) or pointers.is_latest(version["path"]) or names.is_in_a_save(version["path"])
 
 
@@ -118,13 +114,16 @@ class _Restorer:
         for save in needed:
             findings += conflicts.rivals(self.found, save.files, save in self.deciding)
             self._add_save(save)
-        findings += [replace(finding, severity="error") for finding in self.handout.kept_files()]
+        essential = {file.path for save in self.deciding if self._is_grave(save) for file in save.files}
+        findings += self.handout.kept_files(essential)
         if not is_ok(findings):
             return Restored([finding for finding in findings if finding.severity == "error"])
         left_out = self._add_extras(needed)
         attempts = self._apply(needed)
         chosen = self._chosen()
-        return Restored(findings, chosen.label if chosen else "", chosen.id if chosen else "", attempts, left_out)
+        if not chosen:
+            return Restored(findings, attempts=attempts, left_out=left_out)
+        return Restored(findings, chosen.label, chosen.id, chosen.family, attempts, left_out)
 
     def _is_wanted(self, save: Save) -> bool:
         return save.is_usable and not save.emptied_by("user")
@@ -155,11 +154,9 @@ class _Restorer:
                 yield error("checkpoint-conflict", [disk], evidence, fix)
 
     def _check_saves(self) -> Iterator[Finding]:
-        for save in self.found.saves:
-            is_deciding = save in self.deciding
-            if not (is_deciding or (save.is_checkpoint and self._is_beyond_the_choice(save))):
-                continue
-            severity: Severity = "error" if is_deciding else "warning"
+        beyond = [newer for save in self.deciding for newer in save.newer() if newer.is_checkpoint]
+        for save in dict.fromkeys([*self.deciding, *beyond]):
+            severity: Severity = "error" if save in self.deciding and self._is_grave(save) else "warning"
             removed = list(conflicts.removals(save, self.folder, self.ranks, severity))
             yield from removed
             if save.lacks and not removed and not save.emptied_by("user"):
@@ -170,8 +167,14 @@ class _Restorer:
                 evidence = describe(save, self.folder, absent)
                 yield Finding("checkpoint-incomplete", severity, tuple(absent), evidence, self.fallback.fix(absent))
 
-    def _is_beyond_the_choice(self, save: Save) -> bool:
-        return any(other in self.deciding for other in save.older())
+    def _is_grave(self, save: Save) -> bool:
+        """Tell whether the script may depend on a save. It does not on an export, or on the user's copy of one."""
+        others = [other for other in self.found.saves if other.series is not save.series and self._is_wanted(other)]
+        others = [other for other in others if other.counts_steps and other.weight >= max(save.weight, 2)]
+        if save.attempt and save.is_told_of:
+            return not others or names.is_step(save.label) or bool(self.found.pointers_to(save))
+        depth = save.name.count("/")
+        return not any(other.attempt or other.name.count("/") < depth for other in others)
 
     def _check_pointers(self) -> Iterator[Finding]:
         for path, pointer in self.found.pointers.items():
@@ -213,37 +216,47 @@ class _Restorer:
 
     def _add_extras(self, needed: Sequence[Save]) -> list[str]:
         """Add what else the folder holds, as far as it is small. Return what is left out."""
-        left_out, handout = [], self.handout
+        handout, view = self.handout, self.found.view
         share = max((size_of(save.files) for save in needed), default=0)
         budgets = {
             disk: min(MOST_EXTRA, self.disks.surveys[disk]["room"] - size_of(handout.wanted[disk]) - 2 * share)
             for disk in self.ranks
         }
-        loose = sorted(self.found.loose, key=lambda file: file.version["size"])
-        groups = [(file.path, self.found.view.current[file.path]) for file in loose if not file.removals]
-        groups = list(dict(groups).items())
-        groups += [
-            (save.label, save.files) for save in self.found.saves if save not in needed and self._is_wanted(save)
-        ]
-        for label, files in groups:
+
+        def add(files: Sequence[File]) -> bool:
             missing = {disk: handout.missing(disk, files) for disk in self.ranks}
             if any(size_of(missing[disk]) > max(budgets[disk], 0) for disk in missing):
-                left_out.append(label)
-                # A spare gets a trace of it, so that the script's rotation sees it there.
-                for disk, place in handout.places.items():
-                    own = (file for file in missing[disk] if file.version["place"] == place and file.version["attempt"])
-                    missing[disk] = [file for file in own if file.version["size"] < _SMALL and len(files) > 1]
+                return False
             for disk in missing:
                 handout.wanted[disk] += missing[disk]
                 budgets[disk] -= size_of(missing[disk])
+            return True
+
+        loose = sorted((file for file in self.found.loose if not file.removals), key=lambda file: file.version["size"])
+        left_out = [path for path in dict.fromkeys(file.path for file in loose) if not add(view.current[path])]
+        for save in self.found.saves:
+            if save not in needed and self._is_wanted(save) and not add(save.files):
+                left_out.append(save.label)
+                self._add_trace(save)
         return left_out
+
+    def _add_trace(self, save: Save) -> None:
+        """Give a spare in the first place the folder of an older save, so that the script's rotation sees it there."""
+        head = next(iter(self.ranks))
+        if save.attempt and save.label == save.name and head not in save.disks:
+            version, key = save.files[0].version, f"folder-{save.id}"
+            empty = version.copy()
+            empty.update({"id": f"{key}.1", "clock": {key: 1}, "path": f"{save.name}/", "attempt": "", "proof": ""})
+            empty.update(
+                {"size": 0, "mode": stat.S_IFDIR, "shape": "unknown", "engine": None, "text": "", "sha256": ""}
+            )
+            self.handout.wanted[head].append(File(empty))
 
     def _apply(self, needed: Sequence[Save]) -> dict[str, Attempt]:
         disks, start, view = self.disks, self.start, self.found.view
         attempt = Attempt(
             job=start.starter.name,
             script=start.starter.command[0],
-            restart=start.restart,
             ranks=sum(map(len, start.ranks.values())),
             hosts=list(start.ranks),
             after=view.last_attempts(),

@@ -10,6 +10,7 @@ from typing import Iterable, Iterator, Literal, Sequence
 
 from ..runtime.hashing import short_id
 from . import frameworks, names, pointers
+from .formats import SHARD
 from .ledger import Seal
 from .view import File, View
 
@@ -83,11 +84,31 @@ class Save:
         """Whether a script may resume from it. What else the user keeps in the folder, such as data, is not."""
         if self.is_of_a_framework:
             return True
-        paths = [file.path for file in (*self.files, *self.removed, *self.folders)]
-        counts_steps = names.is_step(self.name) or any(names.is_step(path.rstrip("/")) for path in paths)
         if self.attempt:
-            return counts_steps or bool(self._with_state)
-        return counts_steps and bool(self._with_state)
+            return self.counts_steps or bool(self._with_state)
+        return self.counts_steps and bool(self._with_state)
+
+    @property
+    def is_told_of(self) -> bool:
+        """Whether the ranks have told of writing it. If they cannot tell of their series at all, it counts too."""
+        if any(file.version["proof"] for file in (*self.files, *self.folders)):
+            return True
+        seals = (other.seal for other in (self, *self.older()) if other.seal and other.attempt)
+        return any(not any(version["proof"] for version in seal["files"]) for seal in itertools.islice(seals, 1))
+
+    @property
+    def weight(self) -> int:
+        """How likely a script is to resume from it, as against an export or a file that it has only written."""
+        if self.is_of_a_framework:
+            return 3
+        if self._with_state:
+            return 2 if self.counts_steps else 1
+        return 0
+
+    @functools.cached_property
+    def counts_steps(self) -> bool:
+        paths = (file.path.rstrip("/") for file in (*self.files, *self.removed, *self.folders))
+        return names.is_step(self.name) or any(map(names.is_step, paths))
 
     @property
     def disks(self) -> set[str]:
@@ -133,7 +154,8 @@ class Catalogue:
     def __init__(self, view: View) -> None:
         self.view = view
         with_state = {path for path, files in view.history.items() if names.holds_state(f.version for f in files)}
-        self.save_of = names.group(view.current, with_state)
+        written = {path for path, files in view.history.items() if any(file.version["attempt"] for file in files)}
+        self.save_of = names.group(view.current, with_state, written)
         self.targets = pointers.Targets(self.save_of)
         self.pointers: dict[str, File] = {}
         """By path, the version that holds: the last to be written."""
@@ -142,12 +164,14 @@ class Catalogue:
         for path, files in view.current.items():
             if path in self.save_of:
                 members.setdefault(self.save_of[path], []).extend(files)
-            elif any(pointers.is_pointer(file.version, self.targets) for file in files):
+            elif any(pointers.is_pointer(file.version, self.targets) for file in view.history[path]) and _are_small(
+                files
+            ):
                 self.pointers[path] = max(files, key=lambda file: file.version["mtime_ns"])
             else:
                 self.loose += [file for file in files if not file.is_removed]
         seals: dict[str, list[Seal]] = {}
-        for seal in sorted(view.seals.values(), key=lambda seal: (seal["order"], seal["serial"]), reverse=True):
+        for seal in sorted(view.seals.values(), key=lambda seal: (seal["order"][0], seal["serial"]), reverse=True):
             seals.setdefault(seal["name"], []).append(seal)
         self.saves = [
             Save(name, files, seals.get(name, []), with_state & {file.path for file in files})
@@ -190,7 +214,7 @@ class Catalogue:
         if save.seal:
             is_emptied = not any(file.id in ids for file in save.files)
             rewritten = [file for file in states if file.path in paths]
-            if not attempt or not (rewritten or is_emptied) or self._is_edit(save, attempt, rewritten):
+            if not attempt or not (rewritten or is_emptied):
                 return
             save.is_rewrite = True
         elif not states:  # A note in a save's folder makes no new save of it.
@@ -199,17 +223,6 @@ class Catalogue:
         save.fresh, save.attempt = written, attempt
         times = [file.version["mtime_ns"] for file in states or written or save.removed]
         save.order = [self.view.depth(attempt), min(times, default=0)]
-
-    def _is_edit(self, save: Save, attempt: str, rewritten: Sequence[File]) -> bool:
-        """Tell whether someone has changed a part of the job's newest step while it ran. A job saves a step once."""
-        assert save.seal
-        if attempt != save.seal["attempt"] or save.seal["is_rewrite"] or not names.is_step(save.name):
-            return False
-        is_newest = not any(
-            seal["order"] > save.seal["order"] and names.family_of(seal["name"]) == save.family
-            for seal in self.view.seals.values()
-        )
-        return is_newest and bool(rewritten) and all(file.is_whole for file in rewritten)
 
     def _judge(self, save: Save) -> None:
         lost = [file.path for file in save.files if not file.is_available]
@@ -251,6 +264,9 @@ class Catalogue:
             # DeepSpeed copies these last, and only `latest` tells that it has ended.
             verdict.parts.append("its entry in `latest`")
         inferred = verdict.parts
+        if not save.attempt and not any(SHARD.search(file.path) for file in written):
+            # The user has kept the weights alone, to begin from. On local disks, their node would have a shard too.
+            inferred = [lack for lack in inferred if not SHARD.search(lack)]
         if not inferred and not (verdict.needs_pointer and named_by):
             inferred = self._unlike_earlier(save, present, verdict.is_committed)
         save.lacks = list(dict.fromkeys([*sure, *inferred]))
@@ -287,6 +303,10 @@ class Catalogue:
         return lacks
 
 
+def _are_small(files: Iterable[File]) -> bool:
+    return all(file.version["text"] is not None for file in files)
+
+
 def _is_written_after(pointer: File, files: Iterable[File]) -> bool:
     """Tell whether a pointer is about this save, and not the last of its name. Only one disk's times compare."""
     beside = [file for file in files if not file.folders.keys().isdisjoint(pointer.folders)]
@@ -304,4 +324,4 @@ def foremost(saves: Sequence[Save]) -> Save | None:
     """Return the save to name to a person: the newest, unless that is an export beside a framework's checkpoint."""
     checkpoints = [save for save in saves if save.is_checkpoint]
     recent = [save for save in checkpoints if save.order[0] == checkpoints[0].order[0]]
-    return next((save for save in recent if save.is_of_a_framework), next(iter(recent), None))
+    return max(recent, key=lambda save: (save.weight, save.is_told_of), default=None)

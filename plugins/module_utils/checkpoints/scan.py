@@ -12,6 +12,7 @@ from ..jobs import clock
 from ..runtime.errors import NodeError
 from ..runtime.ranks import PROC
 from . import formats, ledger, store, writers
+from .deeds import FAILURE, Deeds, parents
 from .ledger import Attempt, Ledger, Note, Removal, Rename, Version
 from .names import is_step, is_temporary
 from .store import OWN
@@ -78,7 +79,7 @@ class Recording:
 
     def note_failure(self) -> None:
         with contextlib.suppress(OSError), open(self.path, "a") as log:
-            log.write(f"{json.dumps(writers.FAILURE)}\n")
+            log.write(f"{json.dumps(FAILURE)}\n")
 
     def end(self, has_finished: bool) -> None:
         """Note the ranks' last files."""
@@ -121,17 +122,17 @@ def _update(notes: Ledger, folder: str, active: list[Writer], has_finished: bool
     """Note what has changed since the last scan, and tell whether anything has."""
     found, files = dict(walk(folder)), notes["files"]
     writer = active[0] if active else None
-    requests = writer.requests() if writer else []
+    deeds = writers.deeds_of(active)
     gone = [path for path in files if path not in found]
     for path in gone:
-        _note_removal(notes, files.pop(path), requests)
-    has_requests = bool(writer and _note_requests(notes, writer, requests, found))
+        _note_removal(notes, files.pop(path), deeds)
+    has_departures = _note_departures(notes, deeds, found)
 
     changed = [path for path, status in found.items() if path not in files or not _holds(files[path], status)]
     clocks = {removal["version"]["path"]: removal["version"]["clock"] for removal in notes["removals"].values()}
     for path in changed:
         replaced = files[path]["version"]["clock"] if path in files else clocks.get(path, {})
-        files[path] = _new_note(notes, path, found[path], replaced, writer)
+        files[path] = _new_note(notes, next_version(notes, path, replaced), found[path], writer, deeds)
     unread = [path for path, note in files.items() if not note["version"]["mode"]]
     unsure = [*unread, *(path for path, note in files.items() if note["is_open"])]
     being_written = open_for_writing(folder) if unsure else set()
@@ -141,9 +142,9 @@ def _update(notes: Ledger, folder: str, active: list[Writer], has_finished: bool
     for path in unread:
         _read_content(files[path]["version"], f"{folder}/{path}", found[path])
 
-    is_training = writer and writer.is_alive and writers.FAILURE not in requests
+    is_training = writer and writer.is_alive and not deeds.has_failed
     has_settled = bool(writer and is_training and _settle(notes, writer.attempt, has_finished))
-    return bool(gone or unread or flipped) or has_requests or has_settled
+    return bool(gone or unread or flipped) or has_departures or has_settled
 
 
 def _holds(note: Note, status: os.stat_result) -> bool:
@@ -162,51 +163,57 @@ def _settle(notes: Ledger, attempt: str, has_finished: bool) -> bool:
     return has_settled
 
 
-def _note_removal(notes: Ledger, note: Note, requests: list[tuple[str, str]]) -> None:
+def _note_removal(notes: Ledger, note: Note, deeds: Deeds) -> None:
     version = note["version"]
     if note["role"] == "placeholder" or version["path"].endswith("/") or is_temporary(version["path"]):
         return
-    covering = [(path, new_name) for path, new_name in requests if f"{version['path']}/".startswith(f"{path}/")]
-    under = min((path for path, _ in covering), key=len, default="")
-    if any(new_name for _, new_name in covering):
-        under = ""
-    notes["removals"][version["id"]] = Removal(version=version, by="job" if covering else "user", under=under)
+    deed = deeds.departure_of(version["path"])
+    under = deed.path if deed and deed.verb == "remove" else ""
+    notes["removals"][version["id"]] = Removal(version=version, by="job" if deed else "user", under=under)
 
 
-def _note_requests(notes: Ledger, writer: Writer, requests: list[tuple[str, str]], found: Iterable[str]) -> bool:
+def _note_departures(notes: Ledger, deeds: Deeds, found: Iterable[str]) -> bool:
     """Note the folders that the job has renamed, and those that it has removed before any scan saw them."""
-    name, count = notes["requests_read"]
-    start = int(count) if name == writer.attempt else 0
-    paths = set(found) if start < len(requests) else set()
+    attempt, count = notes["departures_read"]
+    start = int(count) if attempt == deeds.attempt else 0
+    if start >= len(deeds.departures):
+        return False
+    paths = set(found)
     folders = {parent for path in paths for parent in parents(path)}
     known = {removal["under"] for removal in notes["removals"].values()}
-    for number, (path, new_name) in enumerate(requests[start:], start):
-        if path in folders and number == len(requests) - 1:
-            break  # A rank tells of a request before it carries it out.
-        if path not in folders and new_name in folders:
-            notes["renames"][path] = Rename(to=new_name, attempt=writer.attempt)
-        elif not (new_name or path in folders or path in paths or path in known) and is_step(path):
+    for number, (verb, path, new_path) in enumerate(deeds.departures[start:], start):
+        if path in folders and number == len(deeds.departures) - 1:
+            break  # A rank tells of a deed before it does it.
+        if path not in folders and new_path in folders:
+            notes["renames"][path] = Rename(to=new_path, attempt=deeds.attempt)
+        elif verb == "remove" and not (path in folders or path in paths or path in known) and is_step(path):
             version = next_version(notes, f"{path}/", {})
-            version.update({"attempt": writer.attempt, "mode": stat.S_IFDIR, "text": ""})
+            version.update({"attempt": deeds.attempt, "mode": stat.S_IFDIR, "text": ""})
             notes["removals"][version["id"]] = Removal(version=version, by="job", under=path)
-        notes["requests_read"] = [writer.attempt, number + 1]
-    return notes["requests_read"] != [name, count]
+        notes["departures_read"] = [deeds.attempt, number + 1]
+    return notes["departures_read"] != [attempt, count]
 
 
-def parents(path: str) -> Iterator[str]:
-    while path := os.path.dirname(path):
-        yield path
-
-
-def _new_note(
-    notes: Ledger, path: str, status: os.stat_result, replaced: Mapping[str, int], writer: Writer | None
-) -> Note:
-    version = next_version(notes, path, replaced)
+def _new_note(notes: Ledger, version: Version, status: os.stat_result, writer: Writer | None, deeds: Deeds) -> Note:
+    """Say whose a new version is: the attempt's while one runs, unless the ranks would have told of it and have not."""
+    path = version["path"]
     version.update({"size": 0 if path.endswith("/") else status.st_size, "mtime_ns": status.st_mtime_ns})
-    if writer and writer.may_have_written(status.st_mtime_ns):
+    last, write = notes["files"].get(path), deeds.last_write(path)
+    is_told = bool(write) and (not last or last["write"] != write or last["is_open"] or _is_fresh(last, status))
+    is_edit = bool(last and last["version"]["proof"] == "file") and not is_told
+    if writer and writer.may_have_written(status.st_mtime_ns) and not is_edit:
         version.update({"attempt": writer.attempt, "place": writer.place})
-    stamp, since = ledger.stamp_of(status), clock.now() if version["attempt"] else None
-    return Note(version=version, stamp=stamp, role="original", is_open=False, unsettled_since=since)
+        version["proof"] = "file" if is_told else "folder" if deeds.has_made_folder_of(path) else ""
+    since = clock.now() if version["attempt"] else None
+    stamp = ledger.stamp_of(status)
+    return Note(version=version, stamp=stamp, role="original", is_open=False, unsettled_since=since, write=write)
+
+
+def _is_fresh(last: Note, status: os.stat_result) -> bool:
+    """Tell whether a file may have been closed between a scan's look at its size and its look at the open files."""
+    return (
+        last["unsettled_since"] is not None and status.st_mtime_ns <= (last["unsettled_since"] + _SETTLE_SECONDS) * 1e9
+    )
 
 
 def next_version(notes: Ledger, path: str, replaced: Mapping[str, int]) -> Version:
@@ -218,6 +225,7 @@ def next_version(notes: Ledger, path: str, replaced: Mapping[str, int]) -> Versi
         clock={**replaced, notes["origin"]: notes["serial"]},
         attempt="",
         place=0,
+        proof="",
         size=0,
         mtime_ns=0,
         mode=0,

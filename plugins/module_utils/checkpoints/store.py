@@ -29,6 +29,8 @@ def locate(folder: str) -> str:
             top = os.path.join(path, f"{OWN}store-{os.getuid()}")
             if _is_own(top) or (not os.path.lexists(top) and os.access(path, os.W_OK | os.X_OK)):
                 return os.path.join(top, key)
+        # A disk that has been replaced is to read as lost, and not as emptied by the user.
+        key += f"-{os.statvfs(_nearest_folder(real)).f_fsid:x}"
     return f"{usual}/checkpoints/{key}"
 
 
@@ -70,7 +72,7 @@ def room(path: str) -> int:
 
 
 def register(folder: str) -> None:
-    """Note that this node has backups for the folder, so that they are found once the folder has gone."""
+    """Note that this node has backups for the folder, so that they are found when no job writes to it."""
     path = places.stored("checkpoints", "folders", key_of(folder))
     if not path.exists():
         with contextlib.suppress(OSError):

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
 from typing import Iterator, NamedTuple, Sequence
 
 from ..findings.finding import Finding, error, is_ok, name_list, warning
+from ..jobs.mesh import CallFailed
 from . import changes, conflicts
 from .disks import Disks
 from .fallback import describe
 from .handout import Handout
 from .saves import Save
+from .sweep import sweep_folder
 from .view import File, size_of
 
 _TRIES = 3
@@ -31,6 +34,9 @@ def sync(disks: Disks) -> Synced:
         files, size = files + synced.files, size + synced.size
         if not (work.writers and work.has_failed):
             break
+    if not work.writers and not disks.failures:
+        with contextlib.suppress(CallFailed):
+            sweep_folder(disks.mesh, disks.folder, list(disks.disk_of))
     return synced._replace(files=files, size=size)
 
 

@@ -121,6 +121,9 @@ class Tidying:
     def _is_outdated(self, file: File) -> bool:
         if file.id in self.view.aside or file.is_removed:
             return True
+        save = self.found.by_name.get(self.found.save_of.get(file.path, ""))
+        if save and save.touched and not save.disks:  # A lost node's part of a save that has since been removed.
+            return True
         current = self.view.current[file.path]
         if file in current:
             return False
@@ -165,11 +168,13 @@ def evictions(found: Catalogue, shortfalls: Mapping[str, int], kept: Collection[
                 break
             if save in kept:
                 continue
+            # While a save is being written over, its seal lists the only whole one.
+            sealed = {version["id"] for seal in save.seals for version in seal["files"]} if save.fresh else set()
             versions = (file for own in (*save.files, *save.removed) for file in found.view.history[own.path])
             for file in dict.fromkeys(versions):
-                is_last = file in save.files and file.disks == {disk} and disk not in file.folders
-                is_taken = any(file in files for files in chosen.values()) and not file.folders
-                if disk in file.stores and not is_last and not is_taken:
+                others = [store for store in file.stores if store != disk and file not in chosen.get(store, ())]
+                is_last = (file in save.files or file.id in sealed) and not (file.folders or others)
+                if disk in file.stores and not is_last:
                     chosen.setdefault(disk, []).append(file)
                     shortfall -= file.version["size"]
     return chosen

@@ -89,6 +89,7 @@ class View:
         """Those of saves that were set aside."""
         self.foreign: dict[str, list[Version]] = {}
         """By disk, the files that belong to some other folder of this path."""
+        self._twins: dict[tuple[str, int], list[Version]] = {}
         self._gather(own)
         for key in revived:
             self.files[key].removals.clear()
@@ -125,12 +126,17 @@ class View:
                     self._add(removal["version"]).removals[disk] = removal
 
     def _belongs(self, version: Version) -> bool:
-        return version["id"] in self.files or version["attempt"] in self.attempts
+        if version["id"] in self.files or version["attempt"] in self.attempts:
+            return True
+        # The user may have put the same file on every node. Its hash will tell.
+        twins = self._twins.get((version["path"], version["size"]), ())
+        return not version["attempt"] and any(not twin["attempt"] or _are_alike(version, twin) for twin in twins)
 
     def _add(self, version: Version) -> File:
         file = self.files.get(version["id"])
         if not file:
             file = self.files[version["id"]] = File(version)
+            self._twins.setdefault((version["path"], version["size"]), []).append(version)
         elif not file.version["mode"] or (version["sha256"] and not file.version["sha256"]):
             file.version = version
         return file
@@ -171,14 +177,22 @@ class View:
         return _is_old_copy(old) and not _is_old_copy(new)
 
     def _newest(self, files: list[File]) -> list[File]:
-        """Return those that no other supersedes, the one that a node without any should get first."""
+        """Return those that no other supersedes. The one that a node without any should get comes first."""
         if len(files) == 1:
             return files
-        newest: list[File] = []
+        # Hundreds of nodes may each have a version, so what is plain is settled without comparing all pairs.
+        replaced: dict[str, int] = {}
         for file in files:
-            if not any(self.supersedes(other, file) for other in newest):
-                newest = [*(other for other in newest if not self.supersedes(file, other)), file]
-        return sorted(newest, key=self._preference)
+            own = origin_and_serial(file.version)[0]
+            for origin, serial in file.version["clock"].items():
+                replaced[origin] = max(replaced.get(origin, 0), serial - (origin == own))
+        serials = {file: origin_and_serial(file.version) for file in files}
+        files = [file for file, (origin, serial) in serials.items() if serial > replaced[origin]]
+        earlier = {key for attempt in {file.version["attempt"] for file in files} for key in self.ancestors(attempt)}
+        files = [file for file in files if file.version["attempt"] not in earlier]
+        doubtful = [file for file in files if not file.folders or not file.version["size"] or _is_old_copy(file)]
+        outdated = {old for old in doubtful if any(self.supersedes(new, old) for new in files if new is not old)}
+        return sorted((file for file in files if file not in outdated), key=self._preference)
 
     def _preference(self, file: File) -> tuple[bool, int, int, int]:
         version = file.version

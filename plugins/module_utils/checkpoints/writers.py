@@ -1,22 +1,22 @@
-"""Whether a job is writing to a checkpoint folder on this node, and what it has asked to remove or rename there.
+"""Whether a job is writing to a checkpoint folder on this node.
 
-While its ranks run, the keeper holds a lock on a file in the store that is named after the attempt. The ranks append a
-line to that file for each removal or rename, so a scan can tell the job's deeds from the user's.
+While its ranks run, the keeper holds a lock on a file in the store that is named after the attempt. The ranks note
+their deeds in that file.
 """
 
 from __future__ import annotations
 
 import contextlib
 import fcntl
-import json
+import functools
 import os
-from typing import NamedTuple
+from pathlib import Path
+from typing import NamedTuple, Sequence
 
 from . import store
+from .deeds import Deeds
 
 _PREFIX = "writer."
-FAILURE = ("", "failure")
-"""The keeper's line, once the ranks are being ended. A file that is closed after it may have been cut short."""
 _CRASH_SECONDS = 60
 """After a power cut, the keeper's last sign of life on the disk may be so much older than the ranks' last file."""
 
@@ -31,16 +31,18 @@ class Writer(NamedTuple):
     def may_have_written(self, mtime_ns: int) -> bool:
         return self.is_alive or mtime_ns <= self.seen_ns + _CRASH_SECONDS * 10**9
 
-    def requests(self) -> list[tuple[str, str]]:
-        """Return the paths in the folder that the ranks have asked to remove or rename, each with any new name."""
-        with open(self.path, "rb") as log:
-            lines = log.read().split(b"\n")
-        paths = []
-        for line in lines:
-            with contextlib.suppress(ValueError):  # A full disk can cut a line.
-                path, new_name = json.loads(line)
-                paths.append((path, new_name))
-        return paths
+
+def deeds_of(active: Sequence[Writer]) -> Deeds:
+    """Read what the first writer's ranks have told. In a shared store, other nodes' have files of their own."""
+    if not active:
+        return Deeds()
+    paths = sorted(writer.path for writer in active if writer.attempt == active[0].attempt)
+    return _parsed(active[0].attempt, tuple((path, os.path.getsize(path)) for path in paths))
+
+
+@functools.lru_cache(8)
+def _parsed(attempt: str, logs: tuple[tuple[str, int], ...]) -> Deeds:
+    return Deeds(attempt, b"\n".join(Path(path).read_bytes()[:size] for path, size in logs))
 
 
 def announce(home: str, attempt: str, place: int) -> tuple[str, int]:

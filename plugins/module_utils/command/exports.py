@@ -15,8 +15,10 @@ from ..runtime.redaction import is_harmless
 _FORWARDED = re.compile(
     r"(NCCL|PYTHON|MV2|UCX|MLFLOW|TORCH_|PYTORCH_|HF_|WANDB_|DS_)\w*|OMP_NUM_THREADS|GAPSTRAP_DEFAULTS"
 )
-_SECRET_NAME = re.compile(r"(?i)secret|passw|credential|(^|_)(token|key|apikey|auth|pwd?|psk|sas|cookie|headers?)(_|$)")
-_SECRET_VALUE = re.compile(r"://[^/\s]*@|[?&]\w+=|^hf_\w{20}|^[0-9a-f]{40}$")
+_SECRET_NAME = re.compile(
+    r"(?i)secret|pass|credential|token(?!izer)|key|auth|hook|cookie|header|(^|_)(pwd?|psk|sas)(_|$)"
+)
+_SECRET_VALUE = re.compile(r"://[^/\s]*@|://.*/\w{16}|[?&]\w+=|^hf_\w{20}|^[0-9a-f]{40}$")
 
 
 class Exports(NamedTuple):

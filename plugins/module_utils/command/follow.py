@@ -7,18 +7,20 @@ import re
 import sys
 import threading
 import time
-from typing import Callable, Mapping, Optional
+from typing import Callable, Collection, Mapping, Optional
 
-from ..findings.finding import Finding, printable, render
+from ..findings.finding import Finding, name_list, printable, render
 from ..jobs import log_store, lookup, overview, record
 from ..jobs.lines import Line, parsed
 from ..jobs.mesh import CallFailed, Mesh, Node
 from ..jobs.record import Job
+from ..runtime.errors import CannotRun
 
 Shown = Callable[[Line], Optional[str]]
 """Gives a line's text, or None to leave it out."""
 CHUNK = 256 << 10
 _PAUSE_SECONDS = 0.2
+_SILENCE_SECONDS = 30
 _MOST_TRACEBACK_LINES = 40
 _FOLLOWS_AN_ERROR = re.compile(r"\s|$|frame #\d|Exception raised from|During handling of|The above exception")
 
@@ -77,6 +79,7 @@ class Follower:
         self, nodes: Mapping[str, Node], job: Job, shown: Shown | None, offsets: Mapping[str, int] = {}
     ) -> None:
         self.job, self.shown, self.offsets, self._mesh = job, shown, offsets, Mesh(nodes)
+        self._record, self._heard_at = job, time.monotonic()
         self._lines: queue.Queue[list[Line]] = queue.Queue(64)
         self._readers: dict[str, threading.Thread] = {}
         self._copies: dict[str, overview.Copy] = {}
@@ -99,7 +102,8 @@ class Follower:
                 self._print()
                 copies, silent = dict(self._copies), set(self._silent)
                 if copies and (self._is_supervised or self._answered >= self._readers.keys() - silent):
-                    self.job = max(lookup.settle(copies, silent), self.job, key=record.age_order)
+                    self._settle(copies, silent)
+                self._note_silence()
                 if self.job["state"] in record.ACTIVE:
                     self._tell()
             self._has_ended = True
@@ -109,6 +113,23 @@ class Follower:
             self._print()
             self._tell()
         return self.job
+
+    def _settle(self, copies: Mapping[str, overview.Copy], silent: Collection[str]) -> None:
+        """Judge the job by the newest record seen so far, whose node may have died since."""
+        self._record = max(self._record, *(copy["job"] for copy in copies.values()), key=record.age_order)
+        newest = overview.Copy(job=self._record, has_standby=False, has_ranks=False, have_finished=False)
+        self.job = lookup.settle({**copies, "": newest}, silent)
+
+    def _note_silence(self) -> None:
+        """Give up when none of the job's nodes has answered for long. The job itself may well go on."""
+        if self._copies:
+            self._heard_at = time.monotonic()
+        elif time.monotonic() > self._heard_at + self.job["spec"]["node_timeout"] + _SILENCE_SECONDS:
+            name = self.job["name"]
+            raise CannotRun(
+                f"No answer comes from {name_list(record.members(self.job))}, so {name} cannot be followed. It may "
+                f"still be running.\nFix: look at those nodes, and run `gapstrap status {name}`."
+            )
 
     @property
     def _is_supervised(self) -> bool:

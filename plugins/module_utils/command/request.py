@@ -18,7 +18,7 @@ from .exports import Exports, exports_for, resumed_exports
 from .follow import say
 from .options import HANG_TIMEOUT
 from .selection import chosen_slots, known_hosts
-from .stop import stop_job
+from .stop import fence_off, stop_job
 
 
 class Request(NamedTuple):
@@ -72,7 +72,7 @@ def _fresh(mesh: Mesh, options: argparse.Namespace, shell: Mapping[str, str]) ->
     _require_name(mesh, lookup.checked_name(options.name))
     copies, silent = lookup.survey(mesh, options.name)
     earlier = lookup.settle(copies, silent) if copies else None
-    _require_ended(earlier)
+    _require_ended(mesh, earlier, silent)
     return Request(options.name, spec, list(slots), spares, exports, earlier)
 
 
@@ -96,7 +96,7 @@ def _resumed(mesh: Mesh, options: argparse.Namespace, shell: Mapping[str, str]) 
     if earlier["state"] == "restarting" and earlier["phase"] == "preparing" and new_spares:
         say(f"The job {earlier['name']} is waiting for a node, and starts again with the new spare.")
         earlier = stop_job(mesh, earlier, silent, 0)[0]
-    _require_ended(earlier)
+    _require_ended(mesh, earlier, silent)
     return Request(earlier["name"], spec, earlier["hosts"], spares, exports, earlier, is_resumed=True)
 
 
@@ -116,10 +116,12 @@ def _require_name(mesh: Mesh, name: str) -> None:
         raise CannotRun(f"A job named {name} is running: another command is starting it.\nFix: choose another --name.")
 
 
-def _require_ended(earlier: Job | None) -> None:
+def _require_ended(mesh: Mesh, earlier: Job | None, silent: list[str]) -> None:
     if earlier and earlier["state"] in record.ACTIVE:
         name = earlier["name"]
         raise CannotRun(f"A job named {name} is running.\nFix: choose another --name, or run `gapstrap stop {name}`.")
+    if earlier and earlier["state"] != "finished":
+        fence_off(mesh, earlier, [host for host in earlier["hosts"] if host in silent])
 
 
 def _free_name(mesh: Mesh, script: str) -> str:

@@ -75,7 +75,9 @@ def _record_for(mesh: Mesh, request: Request, placed: Placement) -> Job:
             job.update({"attempt": earlier["attempt"], "cut_attempt": earlier["cut_attempt"]})
             job["sharers"] = earlier["sharers"]
         if request.is_resumed:
-            job.update({"points": earlier["points"], "saved": earlier["saved"]})
+            job.update(
+                {"points": earlier["points"], "saved": earlier["saved"], "saved_series": earlier["saved_series"]}
+            )
     job["events"].append({"time": now, "text": f"{'Resuming' if request.is_resumed else 'Starting'} {request.name}."})
     job["hosts"], job["variables"] = placed.hosts, exports.for_the_record(request.exports)
     job["spares"] = [*(host for host in request.spares if host not in placed.hosts), *placed.replaced]

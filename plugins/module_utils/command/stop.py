@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import argparse
-from typing import Collection
+from typing import Collection, Sequence
 
 from ..findings.finding import name_list
-from ..jobs import clock, control, lookup, overview, record
+from ..jobs import clock, control, fence, lookup, overview, record
 from ..jobs.mesh import Mesh
 from ..jobs.record import Job
 
@@ -56,4 +56,14 @@ def stop_job(mesh: Mesh, job: Job, silent: Collection[str], grace: float | None)
         job.update({"state": "stopped", "ended": clock.now(), "revision": job["revision"] + 1})
         job["events"].append({"time": clock.now(), "text": "The job has stopped."})
     mesh.each(hosts, lambda link: link.call(control.accept, job))
-    return job, [host for host in job["hosts"] if host not in hosts]
+    away = [host for host in job["hosts"] if host not in hosts]
+    fence_off(mesh, job, away)
+    return job, away
+
+
+def fence_off(mesh: Mesh, job: Job, hosts: Sequence[str]) -> None:
+    """End an ended job's ranks on hosts that give no answer, if they share a folder with this node or another."""
+    if job["fences"] and hosts:
+        others = [host for host in (mesh.here, *record.members(job)) if host not in hosts and host in mesh.nodes]
+        mesh.each(others[:3], lambda link: link.call(fence.put_up, job["fences"], hosts, mesh.here), 5)
+        clock.sleep(fence.WAIT_SECONDS)

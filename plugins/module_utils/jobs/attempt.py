@@ -19,14 +19,15 @@ from .launch import Launch
 from .mesh import Link, Mesh
 from .progress import Progress
 from .stopping import Stopping
-from .watch import Watch
+from .watch import Watch, Witnesses
 
 _TICK_SECONDS = 0.1
 _LAUNCHERS_LINGER_SECONDS = 5
 _ANSWER_SECONDS = 6
 """Once ranks have failed, a node that gives no answer for so long is the one that has died."""
+_LONGEST_END_SECONDS = 90
 _NOTABLE_SILENCE_SECONDS = 10
-_LAG_SECONDS = 2
+_LAG_SECONDS = 5
 """A collective may be reported so much later than it took place."""
 
 
@@ -38,7 +39,12 @@ class Outcome(NamedTuple):
 
 class Attempt:
     def __init__(
-        self, mesh: Mesh, chronicle: Chronicle, watches: Mapping[str, Watch], stop: Callable[[], Stop | None]
+        self,
+        mesh: Mesh,
+        chronicle: Chronicle,
+        watches: Mapping[str, Watch],
+        witnesses: Witnesses,
+        stop: Callable[[], Stop | None],
     ) -> None:
         """`stop` gives the user's request to stop, if there is one."""
         self.mesh, self.chronicle, self.job, self._stop_request = mesh, chronicle, chronicle.job, stop
@@ -49,7 +55,7 @@ class Attempt:
         self.unanswered: list[str] = []
         """The hosts that have not confirmed the end of their ranks."""
         self._begun, self._began_at = clock.monotonic(), self.job["launched"] or clock.now()
-        self._is_adopted = True
+        self._witnesses, self._is_adopted = witnesses, True
         self._cut_off: list[str] = []
         self._silences: dict[str, Finding] = {}
         self._has_warned_of_saves = False
@@ -83,6 +89,8 @@ class Attempt:
                 outside_modules=job["outside_modules"],
                 attempts=dict(history) if link.host in recorders else {},
                 fences=job["fences"],
+                launches=job["launches"],
+                standbys={host: self.mesh.nodes[host].endpoint for host in job["standbys"] if host != link.host},
             )
             link.call(control.start_ranks, published, launch)
 
@@ -107,7 +115,11 @@ class Attempt:
                 has_lingered = clock.monotonic() > finished_at + _LAUNCHERS_LINGER_SECONDS
                 if has_lingered or all(own["result"] for own in ranks.values()):
                     return self._finish()
-            elif self.job["phase"] == "ending" or any(map(self._has_failed, self.watches)) or self._is_node_lost(ranks):
+            elif (
+                self.job["phase"] == "ending"
+                or any(self._has_failed(host, ranks.get(host)) for host in self.watches)
+                or self._is_node_lost(ranks)
+            ):
                 return self._fail(ranks)
             elif self._note_silences():
                 self._hangs.forget()
@@ -129,8 +141,8 @@ class Attempt:
         found = {host: pulse["ranks"] for host in self.watches if (pulse := self._pulse(host))}
         return {host: own for host, own in found.items() if own and own["attempt"] == self.job["attempt"]}
 
-    def _has_failed(self, host: str) -> bool:
-        pulse, own = self._pulse(host), self.ranks().get(host)
+    def _has_failed(self, host: str, own: Ranks | None) -> bool:
+        pulse = self._pulse(host)
         if not pulse or (own and own["have_finished"]):
             return False
         return not own or not pulse["is_kept"] or bool(own["failed_at"] or own["result"])
@@ -138,17 +150,19 @@ class Attempt:
     def _is_node_lost(self, ranks: Mapping[str, Ranks]) -> bool:
         """Tell whether a silent node has had its time. It has not while the other ranks' collectives advance."""
         timeout = self.job["spec"]["node_timeout"]
-        silent = [host for host, watch in self.watches.items() if watch.silent_for > timeout]
-        silent = [host for host in silent if not (host in ranks and ranks[host]["have_finished"])]
+        finished = {host for host, own in ranks.items() if own["have_finished"]}
+        silent = [watch for host, watch in self.watches.items() if watch.silent_for > timeout and host not in finished]
         if not silent or clock.monotonic() - self.progress.advanced_at <= timeout:
             return False
-        answering = [host for host, watch in self.watches.items() if not watch.is_failing]
-        spares = sum(not watch.is_failing for watch in self._spares.values())
-        if any(host not in ranks or not ranks[host]["have_finished"] for host in answering):
+        answering = {host for host, watch in self.watches.items() if not watch.is_failing}
+        if answering - finished:
             return self._can_restart
-        # No rank is seen waiting. The silent ones may be at work, or this supervisor may be the one that is cut off.
-        has_worked_unseen = all(self.progress.advanced_at > self.watches[host].heard + _LAG_SECONDS for host in silent)
-        return self._can_restart and not has_worked_unseen and spares >= len(self.watches) - len(answering)
+        if answering:
+            # No rank waits for the silent ones. If they have trained to the end unheard, they may be saving the result.
+            return any(self.progress.advanced_at <= watch.heard + _LAG_SECONDS for watch in silent)
+        spares = sum(not watch.is_failing for watch in self._spares.values())
+        is_cut_off = self._witnesses.is_cut_off(min(watch.heard for watch in silent))
+        return self._can_restart and spares >= len(self.watches) and not is_cut_off
 
     def _note_silences(self) -> bool:
         """Say which nodes do not answer, and tell whether there are any."""
@@ -167,20 +181,23 @@ class Attempt:
         return any(watch.is_failing for watch in self.watches.values())
 
     def _note_reports(self, ranks: Mapping[str, Ranks]) -> None:
+        self._note_outside_modules({host: own["outside_modules"] for host, own in ranks.items()})
         for host, own in ranks.items():
-            self._note_outside_modules(host, own["outside_modules"])
             if own["saved_to"] and not self._has_warned_of_saves:
                 self._has_warned_of_saves = True
                 self.chronicle.report(unprotected_save(self.mesh, self.job, host, own["saved_to"]))
 
-    def _note_outside_modules(self, host: str, modules: Mapping[str, str]) -> None:
-        known = self.job["outside_modules"]
-        if modules.keys() - known.keys():
-            self.chronicle.update(outside_modules={**modules, **known})
-        if differing := [path for path, sha256 in modules.items() if known.get(path, sha256) != sha256]:
-            evidence = f"Its ranks have imported another {name_list(differing)} than the other nodes' have."
-            fix = f"Stop the job, and start it with {os.path.dirname(differing[0])} in PYTHONPATH, which it then keeps."
-            self.chronicle.report([warning("script-differs", [host], evidence, fix)])
+    def _note_outside_modules(self, modules: Mapping[str, Mapping[str, str]]) -> None:
+        """Record the modules that ranks import from outside the snapshot, and name those that differ by host."""
+        known = {path: sha256 for own in reversed(list(modules.values())) for path, sha256 in own.items()}
+        known.update(self.job["outside_modules"])
+        self.chronicle.update(outside_modules=known)
+        odd = {host: path for host, own in modules.items() for path, sha256 in own.items() if known[path] != sha256}
+        if odd:
+            path = min(odd.values())
+            evidence = f"The ranks there have imported another {path} than the others have."
+            fix = f"Stop the job, and start it with {os.path.dirname(path)} in PYTHONPATH, which it then keeps."
+            self.chronicle.report([warning("script-differs", odd, evidence, fix)])
 
     def _is_clear(self, host: str, since: float) -> bool:
         pulse = self._pulse(host)
@@ -196,6 +213,8 @@ class Attempt:
         ordered = clock.monotonic()
         while not all(self._is_clear(host, ordered) or self._is_unanswered(host, ordered) for host in self.watches):
             self._stop_request()
+            if clock.monotonic() > ordered + _LONGEST_END_SECONDS:
+                break
             clock.sleep(_TICK_SECONDS)
         self.unanswered = [host for host in self.watches if not self._is_clear(host, ordered)]
         if any(own["is_saving"] for own in self.ranks().values()):
@@ -236,6 +255,8 @@ class Attempt:
             elif stage == "term" and board.stop == "wait":
                 self.chronicle.tell("Stopping. The ranks have got SIGTERM, and time to save.")
             board.stop = stage
+            if stage == "kill":
+                break
             clock.sleep(_TICK_SECONDS)
         board.stop = "kill"
         self._end()
@@ -252,7 +273,7 @@ class Attempt:
             elif host in self._cut_off:
                 reasons[host] = "It was out of reach, and has ended its ranks."
             elif self.job["launched"] and (not own or own["result"] in (None, "vanished")):
-                reasons[host] = "All of the job's processes there have vanished, as at a reboot."
+                reasons[host] = "The job's keeper there has vanished, as at a reboot or after a kill."
         return ranked(error("node-lost", [host], reason.strip()) for host, reason in reasons.items())
 
     def _explain(self) -> list[Finding]:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import math
 import os
-from typing import Mapping
+from typing import Callable, Mapping
 
 from ..checkpoints import changes, sharing
 from ..checkpoints.disks import Disks
@@ -17,7 +18,7 @@ from .record import Job
 from .watch import Watch
 
 _PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.5, 30
-_MOST_LAST_STEPS = 200
+_MOST_STEPS_IN_A_ROW = 200
 _UNPROTECTED = "checkpoint-unprotected"
 
 
@@ -33,6 +34,7 @@ class Copier:
         self._is_known = self.job["saved_at"] is not None
         """An earlier supervisor has told of the save that is protected."""
         self._is_ending, self._has_ended = False, False
+        self._last_training: Training | None = None
         clock.spawn(self._run)
 
     def is_save_under_way(self) -> bool:
@@ -44,17 +46,15 @@ class Copier:
         self._mesh.shut()
         clock.wait_until(lambda: self._has_ended, 10)
 
-    def finish(self, has_finished: bool, can_wait: bool) -> None:
-        """Give the last checkpoint its backups once the job has ended, unless a lost node would hold that up."""
-        if not can_wait:
-            return
-        self._is_ending = True
-        clock.wait_until(lambda: self._has_ended, float("inf"))
+    def finish(self, has_finished: bool, is_overdue: Callable[[], bool]) -> None:
+        """Note the last save once the job has ended, and give it its backups unless that takes too long."""
         training = Training(self.progress.steps, self.job["cut_attempt"] == self.job["attempt"], True, has_finished)
-        with self._mesh:
-            for _ in range(_MOST_LAST_STEPS):
-                if not self._step(training):
-                    break
+        self._last_training = training
+        clock.wait_until(lambda: self._has_ended or is_overdue(), math.inf)
+        if not self._has_ended:
+            self.abandon()
+            self._mesh, self._mirror = Mesh(self._mesh.nodes), None
+            self._last_steps(training._replace(may_copy=False))
         mirror, job = self._mirror, self.job
         if mirror and not mirror.has_files and self.progress.has_trained and has_finished and not job["saved"]:
             evidence = f"The job has trained, and has saved nothing in {job['spec']['checkpoints']}."
@@ -63,11 +63,22 @@ class Copier:
 
     def _run(self) -> None:
         try:
-            while not self._is_ending:
-                if not self._step(Training(self.progress.steps, self.progress.is_saving)):
-                    clock.wait_until(lambda: self._is_ending, self._pause(), _PAUSE_SECONDS / 5)
+            steps_in_a_row = 0
+            while not (self._is_ending or self._last_training):
+                steps_in_a_row += 1
+                has_more = self._step(Training(self.progress.steps, self.progress.is_saving))
+                if not has_more or steps_in_a_row > _MOST_STEPS_IN_A_ROW:
+                    steps_in_a_row = 0
+                    clock.wait_until(lambda: self._is_ending or self._last_training, self._pause(), _PAUSE_SECONDS / 5)
+            if self._last_training and not self._is_ending:
+                self._last_steps(self._last_training)
         finally:
             self._has_ended = True
+
+    def _last_steps(self, training: Training) -> None:
+        for _ in range(_MOST_STEPS_IN_A_ROW):
+            if not self._step(training):
+                return
 
     def _pause(self) -> float:
         """Return the seconds between two looks. A look at many nodes or many files takes the nodes longer."""
@@ -80,7 +91,7 @@ class Copier:
             mirror = self._current_mirror()
             has_more = mirror.step(training)
         except Exception as problem:
-            if not (self._is_ending and not training.has_ended):
+            if not self._is_ending:
                 self._report([_as_warning(problem)])
             self._mirror = None
             return False
@@ -114,7 +125,7 @@ class Copier:
             mirror.warnings.clear()
         saved, protected = mirror.saved, mirror.protected
         if saved and saved.attempt == job["attempt"]:
-            self.chronicle.update(saved=saved.label)
+            self.chronicle.update(saved=saved.label, saved_series=saved.family)
         if protected and protected.attempt == job["attempt"] and protected.id != self._protected_id:
             is_known, self._is_known = self._is_known and protected.label == job["checkpoint"], False
             self._protected_id = protected.id

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import contextlib
-from typing import Any, Mapping
+from typing import Any, Callable, Mapping
 
 from ..checkpoints.scan import Recording
 from ..runtime.errors import NodeError
-from . import clock, control, fence, mailbox, manager
+from . import clock, control, fence, mailbox, manager, record
 from .control import Orders, Ranks, Result, Session, Stop, StopStage
 from .launch import Launch
+from .mesh import Mesh, nodes_from
 from .rank_processes import RankProcesses
 from .stacks import RankView
 from .stopping import Stopping
@@ -21,6 +22,8 @@ _ALONE_SECONDS = 10
 """With no word from a supervisor for so long, a keeper carries out a stop by itself."""
 _ORDER_SECONDS = 5
 _RENEW_SECONDS = 10
+_INQUIRY_SECONDS = 20
+_RECORDING_SECONDS = 30
 
 
 def keep(name: str) -> None:
@@ -49,13 +52,14 @@ class Keeper:
         close_mailbox = mailbox.serve("keeper", self.name, self._answer)
         control.store_report(self.name, self.report)
         manager.note_start("ranks", self.name)
-        self._begin_recording()
+        if self.launch["attempts"]:
+            _try_for(_RECORDING_SECONDS, self._begin_recording)
         if self.launch["fences"]:
             clock.spawn(self._watch_fence)
+        clock.spawn(self._inquire)
         result = self._keep()
-        if self._recording:
-            with contextlib.suppress(OSError, NodeError):
-                self._recording.end(has_finished=result == "finished")
+        if recording := self._recording:
+            _try_for(_RECORDING_SECONDS, lambda: recording.end(has_finished=result == "finished"))
         self.report = {**self.processes.report(), "failed_at": self.report["failed_at"], "result": result}
         # With both disks full, the report lives only here, and the supervisor still has to read it.
         clock.wait_until(lambda: control.store_report(self.name, self.report) or not self._may_run, 3600, 1)
@@ -72,7 +76,7 @@ class Keeper:
             self.processes.say(f"gapstrap: the ranks could not be started: {problem}")
             result = "failed"
         if result != "finished" and self._recording:
-            self._recording.note_failure()
+            clock.spawn(self._recording.note_failure)
         if result == "failed":
             self.report["failed_at"] = self.report["failed_at"] or clock.now()
             clock.sleep(_LAST_WORDS_SECONDS)
@@ -83,11 +87,8 @@ class Keeper:
 
     def _begin_recording(self) -> None:
         """Ranks run even if their folder cannot be recorded. The supervisor then says that they are not protected."""
-        launch = self.launch
-        if launch["attempts"]:
-            with contextlib.suppress(OSError, NodeError):
-                folder = launch["spec"]["checkpoints"]
-                self._recording = Recording(folder, launch["attempts"], launch["attempt"], launch["place"])
+        launch, folder = self.launch, self.launch["spec"]["checkpoints"]
+        self._recording = Recording(folder, launch["attempts"], launch["attempt"], launch["place"])
 
     def _answer(self, question: Mapping[str, Any] | None) -> dict[str, object]:
         question = question or {}
@@ -111,6 +112,21 @@ class Keeper:
         while not self.report["result"] and not self._is_fenced:
             self._is_fenced = bool(fence.standing(self.launch["fences"], [self.launch["hosts"][self.launch["place"]]]))
             clock.sleep(0 if self._is_fenced else fence.LOOK_SECONDS)
+
+    def _inquire(self) -> None:
+        """While no supervisor calls, ask the standbys' nodes whether the attempt has ended without this one."""
+        while self._may_run and not self.report["result"]:
+            clock.sleep(_INQUIRY_SECONDS / 4)
+            if clock.monotonic() - self._heard_at < _INQUIRY_SECONDS:
+                continue
+            with Mesh(nodes_from(self.launch["standbys"])) as mesh:
+                found = mesh.each(mesh.nodes, lambda link: link.call(record.read, self.name), 10)[0]
+            newest = max(filter(None, [record.read(self.name), *found.values()]), key=record.age_order, default=None)
+            own = (self.launch["generation"], self.launch["launches"])
+            is_current = newest and (newest["generation"], newest["launches"]) >= own
+            if newest and is_current and record.allowed_attempt(newest) != self.launch["attempt"]:
+                control.accept(newest)
+                self._orders = Orders(attempt="", stop="")
 
     def _update_report(self) -> None:
         report, now = self.processes.report(), clock.monotonic()
@@ -152,6 +168,7 @@ class Keeper:
         now = clock.monotonic()
         if self._stop and now - self._heard_at > _ALONE_SECONDS:
             self._stopping = self._stopping or Stopping(self._stop["grace"], now)
+            self._stopping.limit(self._stop["grace"])
             return self._stopping.advance([self.report], False, now)
         return self._orders["stop"] or ("wait" if self._stop else "")
 
@@ -168,3 +185,18 @@ class Keeper:
         if stage == "kill" or not self._may_run or self.processes.have_ended():
             return "stopped"
         return None
+
+
+def _try_for(seconds: float, work: Callable[[], None]) -> None:
+    """Do work on the checkpoint folder, and go on without it if it fails or if that folder hangs."""
+    done = []
+
+    def attempt() -> None:
+        try:
+            with contextlib.suppress(OSError, NodeError):
+                work()
+        finally:
+            done.append(True)
+
+    clock.spawn(attempt)
+    clock.wait_until(lambda: done, seconds, 0.01)

@@ -10,6 +10,7 @@ from typing import TypedDict
 
 from ..checkpoints.ledger import Attempt
 from ..checkpoints.store import OWN
+from ..transfer.endpoint import PeerEndpoint
 from .record import Spec, ranks_of
 
 # The user's arguments stand here, so that no launcher parses them. $$ stays the rank's id through the exec.
@@ -50,6 +51,9 @@ class Launch(TypedDict):
     attempts: dict[str, Attempt]
     """The checkpoint folder's history, for a node that records what the ranks write there."""
     fences: str
+    launches: int
+    standbys: dict[str, PeerEndpoint]
+    """Whom to ask what has become of the job, when no supervisor calls."""
 
 
 def marks_folder(spec: Spec, name: str, code: int) -> str:

@@ -28,6 +28,10 @@ def settle(copies: Mapping[str, Copy], silent: Collection[str]) -> Job:
     own = {host: copy for host, copy in copies.items() if copy["job"]["generation"] == job["generation"]}
     if job["state"] not in record.ACTIVE or any(copy["has_standby"] for copy in own.values()):
         return job
+    if all(host in silent for host in job["hosts"]):
+        fix = f"Look at those nodes. If they are dead, run `gapstrap stop {job['name']}`, and then `run --resume`."
+        unknown = warning("node-lost", job["hosts"], "No answer comes from there. The job may still be running.", fix)
+        return {**job, "findings": [unknown.as_json(), *job["findings"]]}
     if any(copy["has_ranks"] for copy in own.values()):
         evidence = "No supervisor answers. The ranks run on, but nothing copies their saves or restarts them."
         fix = f"Bring back one of those nodes. Or run `gapstrap stop {job['name']}`, and then `run --resume`."

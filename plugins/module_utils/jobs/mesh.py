@@ -54,7 +54,7 @@ class Link:
     def call(self, function: Callable[Arguments, Value], *args: Arguments.args, **_: Arguments.kwargs) -> Value:
         """The arguments and the result travel as JSON."""
         request = [function.__module__.rpartition("module_utils.")[2], function.__name__, args]
-        if not self._ssh:
+        if not self._ssh or self._ssh.poll() is not None:
             with self._logins:
                 self._connect()
         reply = self._exchange(json.dumps(request).encode() + b"\n", self.patience)

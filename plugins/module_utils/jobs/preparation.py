@@ -36,14 +36,14 @@ class Ready(NamedTuple):
 
 
 class Preparation:
-    def __init__(self, mesh: Mesh, chronicle: Chronicle, watches: Mapping[str, Watch]) -> None:
-        self.mesh, self.chronicle, self.job, self.watches = mesh, chronicle, chronicle.job, watches
+    def __init__(self, chronicle: Chronicle, watches: Mapping[str, Watch]) -> None:
+        self.mesh, self.chronicle, self.job, self.watches = Mesh({}), chronicle, chronicle.job, watches
         self._unfit: dict[str, Finding] = {}
         """Spares whose checkpoint folder is another run's."""
 
-    def try_once(self, unanswered: Sequence[str]) -> Ready | list[Finding]:
+    def try_once(self, mesh: Mesh, unanswered: Sequence[str]) -> Ready | list[Finding]:
         """Return what the launch needs, or what stands in its way. The `unanswered` hosts are not waited for."""
-        job = self.job
+        self.mesh, job = mesh, self.job
         silent = {
             host: error("node-lost", [host], watch.problem or "It gives no answer.")
             for host, watch in self.watches.items()
@@ -141,19 +141,20 @@ class Preparation:
 
     def _restore(self, others: Sequence[str]) -> Ready:
         job, spec, attempt = self.job, self.job["spec"], os.urandom(6).hex()
-        can_be_replaced = bool(job["spares"]) and job["restarts"] < spec["most_restarts"]
         if not spec["checkpoints"]:
-            shared = sharing.groups(self.mesh, [*job["hosts"], *others], spec["folder"])[0] if can_be_replaced else {}
+            nodes = [*job["hosts"], *(spare for spare in job["spares"] if spare in others)]
+            modes = self.mesh.each(nodes, lambda link: link.call(sharing.mode_of, spec["folder"]), lingering=8)[0]
+            nodes = [host for host, mode in modes.items() if mode is not None]
+            shared = sharing.groups(self.mesh, nodes, spec["folder"])[0] if len(nodes) > 1 else {}
             if len(set(shared.values())) < len(shared):
                 self._keep_fences_in(spec["folder"])
             return Ready(attempt)
         start = restore.Start(
-            starter=Starter(job["name"], spec["command"], bool(job["saved"]), job["cut_attempt"]),
+            starter=Starter(job["name"], spec["command"], job["saved_series"], job["cut_attempt"]),
             ranks={host: record.ranks_of(spec["slots"], number) for number, host in enumerate(job["hosts"])},
             own=[host for host in record.nodes_of(job) if host not in job["newcomers"] or host in job["sharers"]],
             last_attempt=job["attempt"],
             attempt=attempt,
-            restart=job["restarts"],
         )
         disks = restore.open_disks(self.mesh, spec["checkpoints"], start, others, record.members(job))
         restored = restore.restore(disks, start)
@@ -164,10 +165,10 @@ class Preparation:
         self._refuse_a_repeat(restored)
         self.chronicle.report([*restored.findings, *self._unfit_spares(disks)])
         job["sharers"] = [host for host, disk in disks.disk_of.items() if host not in job["hosts"] and disk != host]
-        if can_be_replaced and len(disks.names) < len(disks.disk_of):
+        if len(disks.names) < len(disks.disk_of):
             self._keep_fences_in(spec["checkpoints"])
         job.update({"checkpoint": restored.label, "saved": restored.label, "began_with": restored.save_id})
-        job["began_at_restart"] = job["restarts"]
+        job.update({"began_at_restart": job["restarts"], "saved_series": restored.series})
         self._tell_of(restored)
         return Ready(attempt, restored.attempts, disks.recorders(job["hosts"]))
 

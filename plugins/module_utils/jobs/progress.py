@@ -23,6 +23,7 @@ class Progress:
         self._is_adopted = self.job["launched"] is not None
         self._last_point, self._loss_host = -1, ""
         self._collectives: dict[str, int] = {}
+        self._signs: dict[str, int] = {}
         self._changes = 0
         self._has_news = False
 
@@ -41,8 +42,11 @@ class Progress:
             what = "1 rank runs" if count == 1 else f"{count} ranks run"
             self.chronicle.tell(f"{what} on {name_list(job['hosts'])}.", "running")
         has_logged, has_counted = self._take_points(ranks), self._take_collectives(ranks)
-        # Where torch has no count, a step of ranks that have a process group stands for it.
-        if has_counted or (has_logged and any(own["has_group"] for own in ranks.values())):
+        # Where torch has no count, any sign of work by ranks that have a process group stands for it.
+        signs = {host: own["activity"] for host, own in ranks.items() if own["has_group"] and not own["collectives"]}
+        has_worked = any(sign != self._signs.get(host, sign) for host, sign in signs.items())
+        self._signs.update(signs)
+        if has_counted or has_worked or (has_logged and any(own["has_group"] for own in ranks.values())):
             self.advanced_at = clock.monotonic()
         self.is_saving = any(own["is_saving"] for own in ranks.values())
         if not self.has_trained and (self._last_point >= 0 or self._changes >= _STEADY_CHANGES):

@@ -51,12 +51,12 @@ class RankProcesses:
         """What an earlier run of this name has left running."""
         self._leftovers = 0
 
-    def start(self, requests_path: str) -> None:
-        """Start the launcher. The ranks note their removals in `requests_path`, if there is one."""
+    def start(self, deeds_path: str) -> None:
+        """Start the launcher. The ranks note what they write and remove in `deeds_path`, if there is one."""
         spec = self.launch["spec"]
         os.chdir(spec["environment"])
         os.umask(self.session["umask"])
-        self._write_files(requests_path)
+        self._write_files(deeds_path)
         pipes = {label: self._pipe(f"{label}.out") for label in (log_store.LAUNCHER, *map(str, self.ranks))}
         threading.Thread(target=self._listen, args=(self._pipe("events"),), daemon=True).start()
         with contextlib.suppress(OSError):
@@ -83,7 +83,7 @@ class RankProcesses:
             argv, stdin=subprocess.DEVNULL, stdout=out, stderr=out, cwd=spec["folder"], env=variables
         )
 
-    def _write_files(self, requests_path: str) -> None:
+    def _write_files(self, deeds_path: str) -> None:
         launch = self.launch
         shutil.rmtree(self.files, ignore_errors=True)
         self.files.mkdir()
@@ -94,7 +94,7 @@ class RankProcesses:
         settings = reporter.Settings(
             keeper=os.getpid(),
             checkpoints=os.path.realpath(checkpoints) if checkpoints else "",
-            requests=requests_path,
+            deeds=deeds_path,
             manifest=snapshot.manifest_path(self.name, launch["code"]),
             marks=marks_folder(launch["spec"], self.name, launch["code"]),
             outside_modules=launch["outside_modules"],

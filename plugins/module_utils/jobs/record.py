@@ -21,8 +21,8 @@ class Authority(NamedTuple):
     """Ranks a job's supervisors. One that has launched ranks counts for more than one that was cut off meanwhile."""
 
     generation: int
-    launches: int
     has_ended_well: bool
+    launches: int
     term: int
     supervisor: str
 
@@ -120,6 +120,7 @@ class Job(TypedDict):
     """The newest save that would outlast a node."""
     saved: str
     """The newest save that is finished."""
+    saved_series: str
     saved_at: float | None
     began_with: str
     """What the latest attempt had to show at its start: the id of a save, or else the furthest step."""
@@ -163,6 +164,7 @@ def new(name: str, generation: int, spec: Spec, now: float) -> Job:
         points=[],
         checkpoint="",
         saved="",
+        saved_series="",
         saved_at=None,
         began_with="",
         began_at_restart=0,
@@ -171,7 +173,7 @@ def new(name: str, generation: int, spec: Spec, now: float) -> Job:
 
 def authority(job: Job) -> Authority:
     has_ended_well = job["state"] in ("finished", "stopped")
-    return Authority(job["generation"], job["launches"], has_ended_well, job["term"], job["supervisor"])
+    return Authority(job["generation"], has_ended_well, job["launches"], job["term"], job["supervisor"])
 
 
 def age_order(job: Job) -> tuple[Authority, int]:

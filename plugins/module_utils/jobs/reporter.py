@@ -1,7 +1,7 @@
 """Runs inside each rank of a job, and each Python that a rank starts, from the environment's start-up hook.
 
 It travels as text. It tells the keeper what only the rank knows: its count of collectives, whether it is saving, and
-where. It notes what the job asks to remove in its checkpoint folder. And it starts pinning.py, which keeps the code.
+where. It notes what the job writes and removes in its checkpoint folder. And it starts pinning.py.
 """
 
 from __future__ import annotations
@@ -21,13 +21,14 @@ _PAUSE_SECONDS = 0.3
 _SAVES = re.compile(r"_*save(_(?!for_)\w+)?")
 _OF_A_SAVE = re.compile(r"\.(pt|pth|ckpt|safetensors|distcp|pth\.tar)$")
 _CACHE = re.compile(r"/\.[^/]+/|^/(var/cache|dev/shm)/|/torchinductor")
-_EVENTS = ("open", "os.remove", "os.rename", "shutil.rmtree", "os.system", "subprocess.Popen")
+_IS_TEXT = re.compile(r"\.(txt|log|csv|jsonl|png|lock)$")
+_EVENTS = ("open", "os.mkdir", "os.remove", "os.rename", "shutil.rmtree", "os.system", "subprocess.Popen")
 
 
 class Settings(TypedDict):
     keeper: int
     checkpoints: str
-    requests: str
+    deeds: str
     manifest: str
     marks: str
     outside_modules: dict[str, str]
@@ -70,24 +71,33 @@ class _Reporter:
 
             def open_writer(file: object, *args: object, **options: object) -> object:
                 with contextlib.suppress(Exception):
-                    self._note_save(file)
+                    self._note_write(file)
                 return original(file, *args, **options)
 
             serialization["_open_zipfile_writer"] = open_writer
 
     def on_event(self, event: str, args: tuple[Any, ...]) -> None:
         if event == "open":
-            if args[2] & (os.O_WRONLY | os.O_RDWR):
-                self._note_save(args[0])
+            if args[2] & (os.O_WRONLY | os.O_RDWR) and not args[2] & os.O_APPEND:
+                self._note_write(args[0])
+        elif event == "os.mkdir":
+            if not os.path.lexists(args[0]):
+                self._note_deed("mkdir", self._inside(args[0]))
         elif event == "os.rename":
             self._note_save(args[1])
-            self._note_request(args[0], args[1])
+            old, new = self._inside(args[0]), self._inside(args[1])
+            self._note_deed("rename" if old else "write", old or new, new if old else "")
         elif event in ("os.remove", "shutil.rmtree"):
             if len(args) == 1 or args[1] in (None, -1):  # Else it is a part of an rmtree.
-                self._note_request(args[0])
+                self._note_removal(args[0])
         else:
             for path in _removed_by(args[0] if event == "os.system" else args[1]):
-                self._note_request(os.path.join((len(args) > 2 and args[2]) or "", path))
+                self._note_removal(os.path.join((len(args) > 2 and args[2]) or "", path))
+
+    def _note_write(self, file: Any) -> None:
+        self._note_save(file)
+        if self.settings["deeds"] and not isinstance(file, int) and not _IS_TEXT.search(os.fsdecode(file)):
+            self._note_deed("write", self._inside(file))
 
     def _note_save(self, file: Any) -> None:
         if self._has_told_of_a_save or isinstance(file, int) or not _OF_A_SAVE.search(os.fsdecode(file)):
@@ -103,14 +113,16 @@ class _Reporter:
         path, top = os.path.join(os.path.realpath(parent), name), f"{self.settings['checkpoints']}/"
         return path[len(top) :] if top != "/" and path.startswith(top) else ""
 
-    def _note_request(self, file: Any, new_name: Any = None) -> None:
-        """Note a removal, or a rename. One that leads out of the folder has the new name `..`."""
-        path = self._inside(file) if self.settings["requests"] and os.path.lexists(file) else ""
-        if path:
-            target = "" if new_name is None else self._inside(new_name) or ".."
-            log = os.open(self.settings["requests"], os.O_WRONLY | os.O_APPEND)
+    def _note_removal(self, file: Any) -> None:
+        if os.path.lexists(file):
+            self._note_deed("remove", self._inside(file))
+
+    def _note_deed(self, verb: str, path: str, new_path: str = "") -> None:
+        """Add a line for checkpoints/deeds.py, if the path is in the checkpoint folder."""
+        if path and self.settings["deeds"]:
+            log = os.open(self.settings["deeds"], os.O_WRONLY | os.O_APPEND)
             try:
-                os.write(log, json.dumps([path, target]).encode() + b"\n")
+                os.write(log, json.dumps([verb, path, new_path]).encode() + b"\n")
             finally:
                 os.close(log)
 

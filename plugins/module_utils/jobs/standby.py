@@ -7,7 +7,7 @@ import os
 from typing import Any, Mapping
 
 from . import clock, control, mailbox, manager, record
-from .control import Orders, StandbyOrder, Stop
+from .control import StandbyOrder, Stop
 from .mesh import Mesh, nodes_from
 from .record import Job
 from .supervisor import Superseded, Supervisor
@@ -56,7 +56,6 @@ class Standby:
             self._stop = question["stop"]
         return {
             "generation": self.order["generation"],
-            "is_supervising": bool(self._supervisor),
             "unheard_for": 0 if self._supervisor else clock.monotonic() - self._heard_at,
         }
 
@@ -77,7 +76,6 @@ class Standby:
         newest = max([job, *filter(None, (answer["job"] for answer in found.values()))], key=record.age_order)
         if newest is not job:
             control.accept(newest)
-            self._apply(newest)
         silences = [answer["unheard_for"] for answer in found.values() if answer["unheard_for"] is not None]
         reached = {here, *found}
         can_do_anything = bool(reached & set(newest["hosts"])) or len(reached) >= len(newest["hosts"])
@@ -87,18 +85,11 @@ class Standby:
         clock.sleep(_TURN_SECONDS)
         return False
 
-    def _apply(self, job: Job) -> None:
-        """End this node's ranks if the job has gone on without them, since its supervisor cannot reach them."""
-        kept = mailbox.ask("keeper", self.name)
-        if kept and kept["ranks"]["attempt"] != record.allowed_attempt(job):
-            mailbox.ask("keeper", self.name, {"orders": Orders(attempt="", stop="")})
-
     def _supervise(self, job: Job, here: str) -> Job:
         self._supervisor = Supervisor(job, here, self.order, self.mesh.nodes, lambda: self._stop)
         try:
-            self._supervisor.run()
-            return self._supervisor.job
-        except Superseded:
+            with contextlib.suppress(Superseded):
+                self._supervisor.run()
             return self._supervisor.job
         finally:
             self._supervisor, self._heard_at = None, clock.monotonic()

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import math
 from dataclasses import replace
 from typing import Callable, Mapping, Sequence
 
@@ -17,11 +19,11 @@ from .launch import marks_folder
 from .mesh import CallFailed, Mesh, Node
 from .preparation import NO_NEW_CHECKPOINT, Ended, Preparation, Ready
 from .record import Job
-from .watch import Watch
+from .watch import Watch, Witnesses
 
 _RECHECK_SECONDS = 3
 _FIRST_PULSE_SECONDS = 10
-_DELIVERY_SECONDS = 5
+_DELIVERY_SECONDS = _LAST_COPY_SECONDS = 5
 _CRASHED, _MOST_CRASHES = "The supervisor has failed", 3
 
 
@@ -39,6 +41,7 @@ class Supervisor:
         job.update({"supervisor": here, "term": job["term"] + 1})
         self.chronicle, self.mesh, self._pulses = Chronicle(job), Mesh(nodes), Mesh(nodes)
         self.watches: dict[str, Watch] = {}
+        self._witnesses = Witnesses(self._pulses, self.chronicle.board)
         self._copier: Copier | None = None
         self._unanswered: dict[str, float] = {}
         """The hosts that were silent when the last attempt ended, and when that was."""
@@ -82,7 +85,7 @@ class Supervisor:
 
     def _sweep(self) -> None:
         with Mesh(self.mesh.nodes) as mesh:
-            sweep(mesh, record.members(self.job))
+            sweep(mesh, record.members(self.job), self.job["spec"]["checkpoints"])
 
     def _attempts(self) -> None:
         job = self.job
@@ -98,17 +101,17 @@ class Supervisor:
     def _begin(self) -> tuple[Attempt, Outcome | None]:
         """Launch the ranks, unless this supervisor has found them launched. Also return how a launch has failed."""
         if self.job["phase"] != "preparing":
-            return Attempt(self.mesh, self.chronicle, self.watches, self._stop_request), None
-        preparation, told = Preparation(self.mesh, self.chronicle, self.watches), None
+            return self._new_attempt(), None
+        preparation, told = Preparation(self.chronicle, self.watches), None
         while True:
             self._await_pulses()
             if self._stop_request():
                 raise Ended("stopped", "The job has stopped.")
-            unanswered = [host for host, since in self._unanswered.items() if self.watches[host].heard <= since]
-            ready = preparation.try_once(unanswered)
+            ready = self._prepare(preparation)
+            if self._stop_request():
+                continue
             if isinstance(ready, Ready):
-                self._stop_request()
-                attempt = Attempt(self.mesh, self.chronicle, self.watches, self._stop_request)
+                attempt = self._new_attempt()
                 try:
                     return attempt, attempt.start(self.order, *ready)
                 except CallFailed as problem:
@@ -117,6 +120,26 @@ class Supervisor:
                 raise Ended("failed", "The job could not start.", ready)
             told = self._tell_of_wait(ready, told)
             clock.wait_until(self._stop_request, _RECHECK_SECONDS, 0.5)
+
+    def _new_attempt(self) -> Attempt:
+        return Attempt(self.mesh, self.chronicle, self.watches, self._witnesses, self._stop_request)
+
+    def _prepare(self, preparation: Preparation) -> Ready | list[Finding]:
+        """Prepare over connections of its own, which a stop or another supervisor cuts, since copies can take long."""
+        unanswered = [host for host, since in self._unanswered.items() if self.watches[host].heard <= since]
+        with Mesh(self.mesh.nodes) as mesh:
+            done: list[bool] = []
+
+            def cut_short() -> None:
+                with contextlib.suppress(Superseded):
+                    clock.wait_until(lambda: done or self._stop_request(), math.inf, 0.5)
+                mesh.shut()
+
+            clock.spawn(cut_short)
+            try:
+                return preparation.try_once(mesh, unanswered)
+            finally:
+                done.append(True)
 
     def _await_pulses(self) -> None:
         """Wait until each node has answered once or has failed to, and has no ranks of an earlier attempt."""
@@ -141,7 +164,7 @@ class Supervisor:
         refusal = self._why_not_restart(outcome.findings) if outcome.kind == "failed" else ""
         if self._copier:
             if outcome.kind in ("finished", "stopped") or refusal:
-                self._copier.finish(outcome.kind == "finished", can_wait=not self._unanswered)
+                self._finish_copies(self._copier, outcome)
             self._copier.abandon()
             self._copier = None
         chronicle.report(outcome.findings, first=True)
@@ -158,6 +181,18 @@ class Supervisor:
             raise Ended("failed", f"{told} {refusal}")
         job.update({"restarts": job["restarts"] + 1, "launched": None, "phase": "preparing"})
         chronicle.tell(f"{told} Restart {job['restarts']} of {job['spec']['most_restarts']}.", "restarting")
+
+    def _finish_copies(self, copier: Copier, outcome: Outcome) -> None:
+        """Give the last save its backups, unless a lost node would hold that up, or a stop has a limit."""
+        began = clock.monotonic()
+
+        def is_overdue() -> bool:
+            request = self._stop_request()
+            grace = request["grace"] if request else None
+            return grace is not None and clock.monotonic() > began + _LAST_COPY_SECONDS
+
+        if not self._unanswered:
+            copier.finish(outcome.kind == "finished", is_overdue)
 
     def _why_not_restart(self, findings: Sequence[Finding]) -> str:
         """Return the reason. With --checkpoints, the folder tells later whether the job has got any further."""
@@ -183,9 +218,13 @@ class Supervisor:
 
     def _conclude(self, end: Ended) -> None:
         job = self.job
-        living = [host for host, watch in self.watches.items() if not watch.is_failing and host not in self._unanswered]
-        if job["fences"] and end.state != "failed":
-            self.mesh.each(living[:1], lambda link: link.call(fence.take_down, job["fences"], record.members(job)))
+        living = [
+            host
+            for host, watch in self.watches.items()
+            if not watch.is_failing and watch.heard > self._unanswered.get(host, -math.inf)
+        ]
+        if job["fences"]:
+            self.mesh.each(living[:1], lambda link: link.call(fence.take_down, job["fences"], living))
         if end.state == "finished":
             marks = marks_folder(job["spec"], job["name"], job["code"])
             self.mesh.each(living, lambda link: link.call(code.remove_marks, marks), 5)

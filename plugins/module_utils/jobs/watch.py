@@ -10,6 +10,7 @@ from .record import Job
 _PATIENCE_SECONDS = 8
 """Then it logs in anew, since TCP may wait far longer before it tries an old connection again."""
 _STANDBY_RETRY_SECONDS = 10
+_MOST_WITNESSES, _WITNESS_SECONDS = 3, 2
 
 
 class Board:
@@ -75,3 +76,32 @@ class Watch:
         """Start it over a connection of its own, so that a slow start holds up no pulse."""
         with Mesh(self._mesh.nodes) as mesh:
             mesh.each([self._host], lambda link: link.call(control.start_standby, job, self._standby_order))
+
+
+class Witnesses:
+    """Nodes outside the job, by which a supervisor that hears no host can tell that it is cut off itself.
+
+    One that had stopped answering before the hosts did proves nothing, so its loss never holds up a job.
+    """
+
+    def __init__(self, mesh: Mesh, board: Board) -> None:
+        job = board.job
+        could_replace_all = job["spec"]["most_restarts"] and len(job["spares"]) >= len(job["hosts"])
+        outsiders = [host for host in mesh.nodes if host not in record.members(job)]
+        self._hosts = outsiders[:_MOST_WITNESSES] if could_replace_all else []
+        # A supervisor that takes over does not know since when they have been away.
+        self._heard = clock.monotonic() if self._hosts and job["term"] > 1 else float("-inf")
+        self._is_answered = False
+        if self._hosts:
+            clock.spawn(lambda: self._run(mesh, board))
+
+    def _run(self, mesh: Mesh, board: Board) -> None:
+        while not board.is_closed:
+            answers = mesh.each(self._hosts, lambda link: link.call(record.names), _PATIENCE_SECONDS)[0]
+            self._is_answered = bool(answers)
+            if answers:
+                self._heard = clock.monotonic()
+            clock.sleep(_WITNESS_SECONDS)
+
+    def is_cut_off(self, hosts_heard: float) -> bool:
+        return not self._is_answered and self._heard > hosts_heard - 2 * _WITNESS_SECONDS

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 from unit.jobs.sim.cluster import FOLDER, World, causes
-from unit.jobs.sim.script import LAYOUTS, Script, mark_of, marked, recorded
+from unit.jobs.sim.script import LAYOUTS, Action, Script, mark_of, marked, recorded
 
 from ansible_collections.gapstrap.cluster.plugins.module_utils.checkpoints import changes, restore, store
 from ansible_collections.gapstrap.cluster.plugins.module_utils.jobs import places
@@ -18,6 +18,7 @@ RESTARTS = f"{TWO} --restarts 3 --node-timeout 20"
 SPARE = f"{RESTARTS} --spare n3"
 MODEL = "mp_rank_00_model_states.pt"
 SHARD = "zero_pp_rank_{}_mp_rank_00_optim_states.pt"
+BLOB = b"\0\1" * 400
 RESUMABLE = sorted({path.stem for path in LAYOUTS.glob("*.json")} - {"universal"})
 
 
@@ -53,6 +54,10 @@ def write(world, node, path, data):
     target.parent.mkdir(parents=True, exist_ok=True)
     target.write_bytes(data)
     os.utime(target, (world.now + 0.5,) * 2)
+
+
+def rank_on(world, node):
+    return next(own for group in world.groups.values() for own in group.living() if own.node.name == node)
 
 
 def remove(world, node, path):
@@ -184,10 +189,9 @@ def test_a_first_save_that_a_kill_has_cut_short_is_no_progress(world):
 def test_the_first_moments_of_a_trainer_save_are_set_aside(world, remains):
     script = train_to(world, 10, RESTARTS, layout="trainer")
     next(iter(world.groups.values())).is_hung = True
-    (world.nodes["n1"].folder / "checkpoint-20").mkdir()
-    os.utime(world.nodes["n1"].folder / "checkpoint-20", (world.now,) * 2)
+    rank_on(world, "n1").write("checkpoint-20/", None)
     for name, data in remains.items():
-        write(world, "n1", f"checkpoint-20/{name}", data)
+        rank_on(world, "n1").write(f"checkpoint-20/{name}", data)
     world.advance(1)
     world.kill_rank("n1")
     world.end()
@@ -198,7 +202,7 @@ def test_with_offload_to_nvme_only_latest_tells_that_a_save_is_finished(world):
     script = train_to(world, 10, RESTARTS, layout="zero3")
     for rank, path, data in script.files_of(20):
         if path != "latest":
-            write(world, f"n{rank + 1}", path, data)
+            rank_on(world, f"n{rank + 1}").write(path, data)
     write(world, "n1", "global_step20/offloaded_tensors/rank0/1.tensor.swp", b"\0" * 500)
     world.kill_rank("n1")
     world.wait(lambda: len(script.loads) == 2)
@@ -211,8 +215,8 @@ def test_megatrons_tracker_is_a_pointer(world):
     tensors = recorded("torch_save")[2][0][2]
     for step in (100, 200):
         for rank in (0, 1):
-            write(world, f"n{rank + 1}", f"iter_{step:07d}/mp_rank_{rank:02d}/model_optim_rng.pt", tensors)
-        write(world, "n1", "latest_checkpointed_iteration.txt", b"%d" % step)
+            rank_on(world, f"n{rank + 1}").write(f"iter_{step:07d}/mp_rank_{rank:02d}/model_optim_rng.pt", tensors)
+        rank_on(world, "n1").write("latest_checkpointed_iteration.txt", b"%d" % step)
         world.copy_seconds = 0 if step == 100 else 9
         world.advance(2)
     world.power_off("n1")
@@ -244,7 +248,74 @@ def test_a_save_that_rank_0_renames_is_renamed_on_every_node(world):
     assert script.loads == [0, 20]
 
 
+@pytest.mark.parametrize("tag", ["best", "epoch_0"])
+def test_a_save_over_a_name_that_only_rank_0_has_got_to_is_no_edit(world, tag):
+    script = train_to(world, 10, RESTARTS, tag=tag)
+    next(iter(world.groups.values())).is_hung = True
+    for rank, path, data in script.files_of(20):
+        if rank == 0 and path.startswith(tag):
+            rank_on(world, "n1").write(path, data)
+    world.kill_rank("n2")
+    world.wait(lambda: len(script.loads) == 2)
+    assert script.loaded == (("A", 10),)
+
+
+def test_a_tokenizer_is_no_checkpoint_to_go_back_to(world):
+    world.start(script := Script(world, "torch_save_ranks", every=10, steps=40), SPARE)
+    world.wait(lambda: script.loads)
+    rank_on(world, "n1").write("tokenizer.model", BLOB)
+    world.advance(6)
+    world.copy_seconds = 100
+    world.wait(lambda: len(script.finished) == 3)
+    world.power_off("n2")
+    world.copy_seconds = 0
+    assert (world.end()["state"], script.loads) == ("failed", [0])
+
+
+@pytest.mark.parametrize("seconds", [5, 24])
+def test_the_ranks_logs_are_no_checkpoint(world, seconds):
+    world.start(script := Script(world, every=10, steps=40), SPARE)
+    world.wait(lambda: script.loads)
+    for second in range(seconds):
+        for rank in (0, 1):
+            write(world, f"n{rank + 1}", f"log_rank{rank}.txt", b"a line\n" * (40 + second))
+        world.advance(1)
+    world.power_off("n2")
+    assert (world.end()["state"], aside(world, "n1")) == ("finished", [])
+
+
+def test_a_save_that_has_lost_a_shard_to_a_rename_on_rank_0_is_named(world):
+    class KeepsThePrevious(Script):
+        def actions(self, step):
+            if step == 20:
+                yield Action(0, "last", is_after_barrier=True, is_removal=True, new_name="previous")
+            yield from super().actions(step)
+
+    world.start(KeepsThePrevious(world, tag="last", every=10, steps=30), TWO)
+    assert f"previous was not written to its end, and lacks {SHARD.format(1)}" in str(world.end()["findings"])
+
+
 # Rotation, and deletions
+
+
+@pytest.mark.parametrize("lost", ["n1", "n2"])
+def test_rotation_after_a_takeover_frees_the_lost_nodes_backups(world, monkeypatch, lost):
+    monkeypatch.setattr(restore, "MOST_EXTRA", 0)
+    train_to(world, 20, layout="trainer", keep=2, steps=80)
+    world.power_off(lost)
+    world.end()
+    marks = {mark_of(path.read_bytes()) for node in world.nodes if node != lost for path in world.backups(node)}
+    assert marks - {None} == {("A", 70), ("A", 80)}
+
+
+def test_sync_frees_the_backups_of_what_the_user_has_removed_everywhere(world):
+    run(world, layout="trainer")
+    write(world, "n1", "model.safetensors", BLOB)
+    for node in ("n1", "n2"):
+        for save in saves(world, node):
+            remove(world, node, save)
+    world.type(f"sync {FOLDER}")
+    assert world.backups("n1") == world.backups("n2") == []
 
 
 def test_rotation_on_rank_0_takes_the_other_nodes_shards_and_the_backups(world):
@@ -325,6 +396,69 @@ def test_backups_go_once_the_folder_has_gone_on_every_node(world):
 
 
 # What the user has done wins
+
+
+@pytest.mark.parametrize("verb", [shutil.copytree, os.rename])
+@pytest.mark.parametrize("fault", ["kill_rank", "power_off"])
+def test_a_save_that_the_user_puts_by_beside_a_running_job_is_not_the_jobs(world, verb, fault):
+    script = train_to(world, 20, layout="trainer")
+    verb(world.nodes["n1"].folder / "checkpoint-10", world.nodes["n1"].folder / "keep")
+    world.advance(1)
+    getattr(world, fault)("n2")
+    assert (world.end()["state"], script.loads, aside(world, "n1")) == ("finished", [0, 20], []), world.describe()
+
+
+def test_a_copy_of_the_heads_part_of_a_checkpoint_holds_up_no_start(world):
+    run(world, layout="trainer", steps=4)
+    shutil.copytree(world.nodes["n1"].folder / "checkpoint-4", world.nodes["n1"].folder / "archive/checkpoint-4")
+    assert run(world, layout="trainer", steps=6)[0].loads == [4]
+
+
+def test_an_older_file_in_the_place_of_a_newer_one_holds_up_no_backup(world):
+    script = train_to(world, 10, TWO, steps=100)
+    write(world, "n1", "best.pt", BLOB)
+    world.advance(5)
+    write(world, "n1", "best.pt", BLOB * 2)
+    os.utime(world.nodes["n1"].folder / "best.pt", (world.now - 60,) * 2)
+    world.wait(lambda: 40 in dict(script.finished))
+    world.advance(4)
+    assert world.job()["checkpoint"] == "global_step40"
+
+
+def test_a_small_file_is_no_pointer_for_a_word_in_its_name(world):
+    for number, name in enumerate(["elastic_config.json", "last_seed"] * 2):
+        write(world, f"n{1 + number // 2}", name, b"x%d" % number)
+    before = world.files("n1"), world.files("n2")
+    run(world)
+    assert before[0].items() <= world.files("n1").items()
+    assert before[1].items() <= world.files("n2").items()
+
+
+def test_what_the_user_has_put_on_every_node_does_not_spoil_the_spare(world):
+    for node in world.nodes:
+        for _, path, data in recorded("zero2")[2]:
+            write(world, node, f"sft/{path}", data)
+    train_to(world, 10)
+    world.power_off("n2")
+    assert (world.end()["state"], world.job()["hosts"]) == ("finished", ["n1", "n3"])
+
+
+def test_weights_to_begin_from_need_no_optimizer(world):
+    for _, path, data in recorded("zero2")[2]:
+        if "optim" not in path:
+            write(world, "n1", f"pretrained/{path}", data)
+    assert run(world)[1]["state"] == "finished"
+    assert f"pretrained/global_step20/{MODEL}" in world.files("n2")
+
+
+def test_removing_an_export_on_the_head_holds_up_no_start(world):
+    train_to(world, 10, TWO)
+    rank_on(world, "n1").write("final/pytorch_model.bin", BLOB)
+    world.end()
+    run(world, steps=40, every=10)
+    remove(world, "n1", "final")
+    assert run(world, steps=50, every=10)[1]["state"] == "finished"
+    assert "final" not in saves(world, "n1")
 
 
 def test_a_deleted_save_stays_deleted_and_the_users_pointer_holds(world):
@@ -563,6 +697,19 @@ def test_backups_give_way_to_the_job_but_the_last_copy_of_a_file_stays(world, mo
     shown = [data for node in ("n2", "n3") for data in world.files(node).values()]
     assert all(data in (*left, *shown) for _, path, data in script.files_of(10) if "step10" in path)
     assert not any(mark_of(data) == ("A", 30) for data in left)
+
+
+def test_a_full_disk_does_not_cost_the_backups_of_a_save_that_is_being_written_over(world):
+    script = train_to(world, 10, tag="best", slowness=1, pause_in_a_save=3, steps=60)
+    world.wait(lambda: script.written == len(recorded("zero2")[2]) + 2 and script.is_mid_file)
+    for room in (-1, 1 << 30):
+        for node in ("n1", "n2"):
+            world.nodes[node].room = room
+        world.advance(1.2)
+    world.kill_rank("n1")
+    world.kill_rank("n2")
+    world.end()
+    assert script.loads == [0, 10]
 
 
 def test_one_node_with_no_spare_is_said_to_be_unprotected(simulation):

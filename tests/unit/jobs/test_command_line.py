@@ -4,7 +4,11 @@ import random
 
 import pytest
 
-from ansible_collections.gapstrap.cluster.plugins.module_utils.command.exports import exports_for
+from ansible_collections.gapstrap.cluster.plugins.module_utils.command.exports import (
+    Exports,
+    exports_for,
+    for_the_record,
+)
 from ansible_collections.gapstrap.cluster.plugins.module_utils.command.options import parse, parser_for
 from ansible_collections.gapstrap.cluster.plugins.module_utils.runtime.errors import CannotRun
 
@@ -28,3 +32,11 @@ def test_deepspeed_env_as_people_save_it(tmp_path, monkeypatch):
     path.write_text("A=1\nsource x\n")
     with pytest.raises(CannotRun, match="Line 2"):
         exports_for(str(tmp_path), shell, "torchrun")
+
+
+def test_the_record_holds_no_value_that_may_be_secret():
+    kept = {"WANDB_RUN_ID": "r7", "HF_HOME": "/data/hf", "NCCL_IB_HCA": "mlx5", "TOKENIZERS_PARALLELISM": "false"}
+    secret = {"HF_TOKEN2": "a", "MLFLOW_TRACKING_PASS": "b", "WANDB_ACCESSKEY": "c", "SITE": "hunter2"}
+    secret |= {"DS_REPORT": "https://chat.example/services/T0/0123456789abcdefgh", "HF_ENDPOINT": "https://a:b@hub"}
+    found = for_the_record(Exports(kept | secret, []))
+    assert (found["values"], found["withheld"]) == (kept, sorted(secret))

@@ -119,7 +119,7 @@ def test_a_rank_tells_when_it_saves_and_where(start, tmp_path):
     until(processes.have_ended)
 
 
-def test_a_rank_notes_what_it_removes_or_renames_in_the_checkpoint_folder(start, tmp_path):
+def test_a_rank_notes_what_it_writes_and_removes_in_the_checkpoint_folder(start, tmp_path):
     for name in ("ck/a/f", "ck/b/f", "ck/c/f", "ck/d/f", "ck/e.pt", "ck/tmp/f", "other/f"):
         (tmp_path / "job" / name).parent.mkdir(exist_ok=True)
         (tmp_path / "job" / name).touch()
@@ -130,11 +130,13 @@ def test_a_rank_notes_what_it_removes_or_renames_in_the_checkpoint_folder(start,
         "os.system('rm -rf ck/b*'); subprocess.run(['rm', '-r', 'c'], cwd='ck')",
         "subprocess.run([sys.executable, '-c', 'import shutil; shutil.rmtree(\"ck/d\")'])",
         "pathlib.Path('ck/e.pt').unlink(); os.rename('ck/tmp', 'ck/step_1')",
+        "os.makedirs('ck/step_2'); open('ck/step_2/a.pt', 'wb'); open('ck/log', 'a'); open('ck/step_1/f')",
     ]
     processes = start("\n".join(lines))
     until(lambda: processes.report()["have_finished"])
     noted = [json.loads(line) for line in (tmp_path / "requests").read_text().splitlines()]
-    assert noted == [["a", ""], ["b", ""], ["c", ""], ["d", ""], ["e.pt", ""], ["tmp", "step_1"]]
+    removals = [["remove", name, ""] for name in ("a", "b", "c", "d", "e.pt")]
+    assert noted == [*removals, ["rename", "tmp", "step_1"], ["mkdir", "step_2", ""], ["write", "step_2/a.pt", ""]]
 
 
 @pytest.mark.parametrize(

@@ -159,14 +159,14 @@ class Story:
         if seconds > NODE_TIMEOUT and self.restarts and is_alone and state != "is_paused":
             self.is_hurt = self.is_node_lost = True  # Two nodes cannot tell which of them is cut off.
         self.is_node_lost |= self.is_hurt
-        node, tick = self.world.nodes[name], self.world.tick
+        node, tick, began = self.world.nodes[name], self.world.tick, self.world.time
         setattr(node, state, value)
         self.world.advance(min(seconds, 4))
-        if self.script.has_finished and seconds > NODE_TIMEOUT and self.restarts:
-            self.is_hurt = self.is_node_lost = True  # Nothing tells it from a node that has died in its last step.
         self.world.tick = 2
         self.world.advance(seconds - min(seconds, 4), self.world.is_idle)
         self.world.tick = tick
+        if self.script.has_finished and seconds > NODE_TIMEOUT and self.script.finished[-1][1] < began + 10:
+            self.is_hurt = self.is_node_lost = True  # Nothing tells it from a node that has died in its last step.
         setattr(node, state, not value)
 
     def pause(self):
@@ -229,7 +229,7 @@ class Story:
         self.world.type(f"sync {FOLDER}")
         assert "Errno" not in self.world.said
         if "{}" in self.script.tag and not self.world.is_shared and not self.script.renames:
-            for name in self.world.nodes.keys() - set(self.hosts):
+            for name in self.world.nodes.keys() - {*self.hosts, *(self.spares if self.script.keep else ())}:
                 self.users_files.update(
                     {(name, path): data for path, data in self.world.files(name).items() if mark_of(data)}
                 )

@@ -2,8 +2,10 @@
 
 import pytest
 from unit.jobs.sim.cluster import FOLDER, World, causes
+from unit.jobs.sim.ranks import Ranks
 from unit.jobs.sim.script import Script
 
+from ansible_collections.gapstrap.cluster.plugins.module_utils.checkpoints import scan
 from ansible_collections.gapstrap.cluster.plugins.module_utils.jobs import supervisor
 
 TWO = "--include n1@n2"
@@ -278,3 +280,85 @@ def test_resume_gives_the_ranks_their_variables_and_names_the_secrets(world, mon
     assert world.type("run --resume job") == 0
     world.end()
     assert variables.items() <= list(world.groups.values())[-1].launch["exports"].items()
+
+
+@pytest.mark.parametrize("is_shared", [False, True])
+def test_a_spare_that_is_cut_off_does_not_replace_a_job_on_one_node(simulation, is_shared):
+    with World(simulation, slots=2, is_shared=is_shared) as world:
+        script = begin(world, "--include n1 --restarts 3 --spare n3 --node-timeout 20", steps=120, every=20)
+        for_a_while(world, 80, "is_cut", True, ["n3"])
+        assert outcome(world, script) == CALM
+
+
+def test_the_loss_of_an_outside_node_does_not_keep_a_spare_from_replacing_the_only_host(simulation):
+    with World(simulation, slots=2) as world:
+        script = begin(world, "--include n1 --restarts 3 --spare n3 --node-timeout 20", steps=60)
+        world.power_off("n2")
+        world.advance(20)
+        world.power_off("n1")
+        assert outcome(world, script)[:2] == ("finished", 1)
+
+
+def test_where_torch_counts_no_collectives_any_sign_of_work_vouches_for_a_silent_head(world, monkeypatch):
+    report = Ranks.report
+    monkeypatch.setattr(Ranks, "report", lambda self: {**report(self), "collectives": 0})
+    script = begin(world, f"{SPARE} --node-timeout 20", steps=150, every=50)
+    for_a_while(world, 80, "has_ssh", False, ["n1"])
+    assert outcome(world, script) == CALM
+
+
+def test_a_shared_folder_that_hangs_holds_up_no_stop(simulation, monkeypatch):
+    with World(simulation, is_shared=True) as world:
+        begin(world, TWO, steps=5000)
+        for name in ("note_failure", "end"):
+            monkeypatch.setattr(scan.Recording, name, lambda *_, **__: world.sleep(1e9))
+        asked = world.time
+        world.type("stop job --grace 0")
+        assert (living(world), world.time - asked < 60) == ([], True)
+
+
+@pytest.mark.parametrize("options", [f"--checkpoints {FOLDER}", ""])
+def test_stop_ends_ranks_that_are_cut_off_through_the_folder_that_they_share(simulation, options):
+    with World(simulation, slots=2, is_shared=True) as world:
+        world.script = Script(world, steps=400, every=10)
+        world.type(f"run --name job {options} --include n1 --spare n3 train.py")
+        world.advance(20)
+        world.nodes["n1"].is_cut = True
+        world.type("stop job", on="n3")
+        assert living(world) == []
+
+
+def test_a_node_that_dies_as_the_ranks_finish_does_not_leave_the_job_running(world):
+    script = begin(world, TWO)
+    world.wait(lambda: script.has_finished)
+    world.power_off("n2")
+    world.tick = 3
+    assert (world.end()["state"], causes(world.job(), "error")) == ("failed", ["node-lost"])
+
+
+def test_ranks_that_have_missed_the_end_of_their_job_learn_of_it(world):
+    begin(world, "", layout="pipeline", waits_like_nccl=True, steps=100)
+    world.nodes["n4"].has_ssh = False
+    world.kill_rank("n1")
+    assert (world.end(seconds=60)["state"], living(world)) == ("failed", [])
+
+
+def test_a_stop_with_a_grace_waits_for_no_copy_and_says_so(world):
+    script = begin(world, TWO, steps=1000)
+    world.copy_seconds = 400
+    world.wait(lambda: 20 in dict(script.finished))
+    world.advance(5)
+    asked = world.time
+    world.type("stop job --grace 0")
+    assert world.time - asked < 40
+    assert "Its last whole checkpoint is global_step20" in world.said
+    assert "checkpoint-unprotected" in causes(world.job())
+
+
+def test_a_job_whose_nodes_are_all_silent_is_not_called_failed(world):
+    world.slots = 2
+    world.start(Script(world, steps=2), "--include n1")
+    world.end()
+    begin(world, "--include n2", steps=500, ignores_folder=True)
+    world.nodes["n2"].has_ssh = False
+    assert world.status()["state"] == "running"

@@ -5,6 +5,7 @@ stands in is the machine under them: threads, SSH, systemd, sockets and the rank
 that runs until it sleeps, so a seed always gives the same story.
 """
 
+import collections
 import contextlib
 import errno
 import functools
@@ -21,7 +22,7 @@ from pathlib import Path
 import greenlet
 from unit.jobs.sim.ranks import Ranks
 
-from ansible_collections.gapstrap.cluster.plugins.module_utils.checkpoints import changes, scan, store, writers
+from ansible_collections.gapstrap.cluster.plugins.module_utils.checkpoints import changes, mirror, scan, store, writers
 from ansible_collections.gapstrap.cluster.plugins.module_utils.command import (
     folders,
     options,
@@ -104,6 +105,7 @@ class World:
         self.code, self.environment, self.tolerates_crashes = f"{top}/job", f"{top}/env", False
         self._queue, self._count, self._threads, self._is_closed = [], 0, [], False
         self._main, self._cwd, self._crash = greenlet.getcurrent(), None, None
+        self.steps_at = collections.Counter()
         self._main.process, self._main.node = None, None
         if is_shared:
             os.mkdir(f"{self.top}/shared")
@@ -180,6 +182,11 @@ class World:
         self.time = deadline
         return False
 
+    def fail(self, text):
+        """End the test from inside a thread, whatever that catches."""
+        self._crash = AssertionError(text)
+        raise Gone
+
     def wait(self, condition, seconds=600):
         assert self.advance(seconds, condition), f"It did not happen within {seconds} s.\n{self.describe()}"
 
@@ -208,8 +215,10 @@ class World:
         caller, boots = thread.node, node.boots
         if self.jitter and self.rng.random() < self.jitter:
             self.sleep(0.3, is_exact=True)
+        deadline = self.time + min(link.patience or 30, 8 if node.is_paused else NO_ROUTE_SECONDS)
+        while not self.reaches(caller, node) and self.time < deadline:
+            self.sleep(2)
         if not self.reaches(caller, node):
-            self.sleep(min(link.patience or 30, 8 if node.is_paused else NO_ROUTE_SECONDS))
             raise unreachable(link.host)
         thread.node = node
         self.enter(node)
@@ -448,6 +457,7 @@ def install(patch, top):
     Path(top, "job/train.py").write_text("pass\n")
     os.makedirs(f"{top}/env/bin")
     Path(top, "env/bin/python").touch()
+    real_step, real_locate = mirror.Mirror.step, store.locate
     real_save, real_announce, real_end = places.save, writers.announce, scan.Recording.end
 
     @functools.wraps(real_save)
@@ -466,6 +476,17 @@ def install(patch, top):
         cleanups = greenlet.getcurrent().process.cleanups
         cleanups[:] = [item for item in cleanups if getattr(item, "args", None) != (self._lock,)]
         real_end(self, has_finished)
+
+    def locate(folder):
+        """A shared folder is on a disk of its own, which then has the store too."""
+        return f"{world.top}/store" if world.is_shared else real_locate(folder)
+
+    def step(self, training):
+        """The clock stands still while the mirror has more to do, so an endless loop would never be seen."""
+        world.steps_at[world.time] += 1
+        if world.steps_at[world.time] > 150:
+            world.fail(f"The mirror does not come to rest.\n{world.describe()}")
+        return real_step(self, training)
 
     def endpoint(name):
         return {"host": name, "address": name, "port": 22, "user": "ann", "python": "python"}
@@ -496,8 +517,9 @@ def install(patch, top):
         receiver: {"pull": lambda *args: world.copy(*args)},
         scan: {"open_for_writing": lambda folder: set(world.here.open_files)},
         scan.Recording: {"end": end_recording, "renew": lambda self: os.utime(self._lock, (EPOCH + world.time,) * 2)},
+        mirror.Mirror: {"step": step},
         writers: {"announce": announce},
-        store: {"room": lambda path: world.here.room},
+        store: {"locate": locate, "room": lambda path: world.here.room},
         changes: {"yield_to_training": str},
         failure: {"_diagnosed": lambda text: list(diagnosed(text))},
         gpu_health: {"shutil": type("NoGpus", (), {"which": staticmethod(lambda *_, **__: None)})},

@@ -23,14 +23,14 @@ class Ranks:
     def __init__(self, world, process, name, launch, session):
         self.world, self.node, self.launch, self.session = world, process.node, launch, session
         self.numbers = record.ranks_of(launch["spec"]["slots"], launch["place"])
-        self.code, self.has_begun, self.requests = None, False, ""
+        self.code, self.has_begun, self.deeds = None, False, ""
         self.collectives, self.points, self.is_saving, self.activity = 0, [], False, 0
         self.writer = log_store.Writer(places.log_folder(name, launch["generation"]))
         self.log_start, self.last_words = self.writer.offset, ""
         process.cleanups.append(lambda: self.exit(137))
 
-    def start(self, requests_path):
-        self.requests, self.has_begun = requests_path, True
+    def start(self, deeds_path):
+        self.deeds, self.has_begun = deeds_path, True
         groups, attempt = self.world.groups, self.launch["attempt"]
         if attempt not in groups:
             groups[attempt] = Group(self.world, self.launch)
@@ -97,20 +97,28 @@ class Ranks:
     def write(self, name, data, is_whole=True):
         path, now = self.path(name), (EPOCH + self.world.time + self.world.script.nudge(),) * 2
         if not os.path.isdir(folder := os.path.dirname(path)):
+            self.tell("mkdir", os.path.dirname(name))
             os.makedirs(folder)
+            os.utime(folder, now)
         if data is not None:
+            if name not in self.node.open_files and not name.endswith(".safetensors"):  # Rust writes those.
+                self.tell("write", name)
             with open(path, "wb") as stream:
                 stream.write(data if is_whole else half_of(data))
             os.utime(path, now)
             (self.node.open_files.discard if is_whole else self.node.open_files.add)(name)
         self.activity += 1
 
+    def tell(self, verb, name, new_name=""):
+        """Note a deed as the reporter does."""
+        if self.deeds:
+            with open(self.deeds, "a") as log:
+                log.write(json.dumps([verb, name, new_name]) + "\n")
+            os.utime(self.deeds, (EPOCH + self.world.time,) * 2)
+
     def remove(self, name, new_name=""):
-        """Remove or rename, and note it as the reporter does."""
-        if self.requests and os.path.exists(self.path(name)):
-            with open(self.requests, "a") as log:
-                log.write(json.dumps([name, new_name]) + "\n")
-            os.utime(self.requests, (EPOCH + self.world.time,) * 2)
+        if os.path.exists(self.path(name)):
+            self.tell("rename" if new_name else "remove", name, new_name)
         path = self.path(name)
         if new_name:
             os.rename(path, self.path(new_name))

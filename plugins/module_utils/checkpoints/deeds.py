@@ -1,0 +1,67 @@
+"""What a node's ranks have told of their work in the checkpoint folder, and what a scan makes of it.
+
+A rank appends a line `[VERB, PATH, NEW_PATH]` to its attempt's file before it acts. It can tell only of what it does
+through Python, `torch.save` or a plain `rm`, so a missing line proves nothing unless that path has had one before.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+from collections import Counter
+from typing import Iterator, NamedTuple
+
+FAILURE = ["failure", "", ""]
+"""The keeper's line, once the ranks are being ended. A file that is closed after it may have been cut short."""
+
+
+class Deed(NamedTuple):
+    verb: str
+    """write, mkdir, remove or rename"""
+    path: str
+    new_path: str
+
+
+def parents(path: str) -> Iterator[str]:
+    while path := os.path.dirname(path):
+        yield path
+
+
+class Deeds:
+    def __init__(self, attempt: str = "", log: bytes = b"") -> None:
+        self.attempt, self.has_failed = attempt, False
+        self.departures: list[Deed] = []
+        """The removals and renames, in their order."""
+        self._written: Counter[str] = Counter()
+        self._made: set[str] = set()
+        self._gone: dict[str, Deed] = {}
+        for line in log.split(b"\n"):
+            with contextlib.suppress(ValueError, TypeError):  # A full disk can cut a line.
+                self._take(Deed(*json.loads(line)))
+
+    def _take(self, deed: Deed) -> None:
+        if list(deed) == FAILURE:
+            self.has_failed = True
+        elif deed.verb == "write":
+            self._written[deed.path] += 1
+        elif deed.verb == "mkdir":
+            self._made.add(deed.path)
+        else:
+            self.departures.append(deed)
+            self._gone[deed.path] = deed
+            if deed.new_path:
+                self._written[deed.new_path] += 1
+
+    def last_write(self, path: str) -> str:
+        """Return a name for the last time that the job has opened the file, or renamed something to it."""
+        count = sum(self._written[place] for place in (path, *parents(path)))
+        return f"{self.attempt}.{count}" if count else ""
+
+    def has_made_folder_of(self, path: str) -> bool:
+        return any(parent in self._made for parent in parents(path))
+
+    def departure_of(self, path: str) -> Deed | None:
+        """Return the widest removal or rename that covers a path."""
+        covering = [self._gone[place] for place in (path, *parents(path)) if place in self._gone]
+        return covering[-1] if covering else None

@@ -1,0 +1,61 @@
+"""A link to a real process, and a follower with real threads, when the other end dies."""
+
+import contextlib
+import sys
+import types
+
+import pytest
+
+from ansible_collections.gapstrap.cluster.plugins.module_utils.command import follow
+from ansible_collections.gapstrap.cluster.plugins.module_utils.findings.finding import error
+from ansible_collections.gapstrap.cluster.plugins.module_utils.jobs import mesh, record, server
+from ansible_collections.gapstrap.cluster.plugins.module_utils.runtime.errors import CannotRun
+
+SERVE = f"import sys; sys.path[:0] = {sys.path!r}; import {server.__name__} as server; server.serve()"
+
+
+def test_a_link_that_has_died_while_idle_logs_in_again():
+    link = mesh.Link("n1", [sys.executable, "-c", SERVE])
+    try:
+        assert link.call(record.choose_standbys, ["a"], ["b"]) == ["b", "a"]
+        link._ssh.kill()
+        link._ssh.wait()
+        assert link.call(record.choose_standbys, ["a"], []) == ["a"]
+    finally:
+        link.close()
+
+
+def test_a_call_that_another_release_lacks_is_an_error_and_no_crash():
+    assert "has no jobs.control.heartbeat" in server.answer("jobs.control", "heartbeat", [])["problem"]
+
+
+def follower(monkeypatch, hosts):
+    """The first two hosts die after a few answers. The supervisor's record is newer than the others'."""
+    job = record.new("j", 1, {"node_timeout": 0}, 0)
+    job.update(hosts=hosts, standbys=hosts[:2], supervisor="n1", term=1, events=[{"time": 0, "text": "Starting j."}])
+    calls = []
+
+    def link(host, _):
+        calls.append(host)
+        is_over = len(calls) > 4
+        if is_over and host in hosts[:2]:
+            raise mesh.CallFailed(error("ssh-unreachable", [host], "No route to host"))
+        copy = {"job": {**job, "revision": int(host == "n1")}, "has_standby": host in hosts[:2]}
+        return types.SimpleNamespace(call=lambda *_: [copy | {"has_ranks": not is_over, "have_finished": False}])
+
+    class Mesh(contextlib.nullcontext):
+        def link(self, *args):
+            return link(*args)
+
+    monkeypatch.setattr(follow, "Mesh", Mesh)
+    monkeypatch.setattr(follow, "_SILENCE_SECONDS", 1)
+    return follow.Follower({}, job, None)
+
+
+def test_a_follower_ends_when_every_supervisor_has_died(monkeypatch):
+    assert follower(monkeypatch, ["n1", "n2", "n3"]).follow()["state"] == "failed"
+
+
+def test_a_follower_gives_up_when_no_node_answers(monkeypatch):
+    with pytest.raises(CannotRun, match="No answer comes from n1"):
+        follower(monkeypatch, ["n1"]).follow()
