@@ -205,7 +205,7 @@ def test_ranks_that_outlive_plain_deepspeed_are_named(lab, user):
         assert "node2: process" in user.gapstrap("status").stdout.partition("belong to no job")[2]
         assert ("leftover-ranks", ["node2"]) in causes(lab.verify("--quick"), "warning")
     finally:
-        lab.each("pkill -KILL -f 'ranks[.]py plain|^sleep 9999' || true")
+        lab.each("pkill -KILL -f 'ranks[.]py .*plain|^sleep 9999' || true")
         plain.wait(30)
 
 

@@ -115,6 +115,11 @@ class Disks:
             sharers.setdefault(self.disk_of[host], []).append(host)
         return [host for own in sharers.values() for host in own[:2]]
 
+    def dispose(self, disposals: Mapping[str, changes.Disposal]) -> bool:
+        """Have each disk let go of its part, and tell whether there was any."""
+        self.mesh.all(disposals, lambda link: link.call(changes.dispose, self.folder, disposals[link.host]))
+        return bool(disposals)
+
     def back_up(
         self, view: View, wanted: Mapping[str, Sequence[File]], reserves: Mapping[str, int]
     ) -> dict[str, CallFailed]:

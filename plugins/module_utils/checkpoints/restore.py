@@ -289,8 +289,7 @@ class _Restorer:
                     note = self.found.view.at(disk, path)
                     if note and note["role"] == "start":
                         outdated.setdefault(disk, {})[note["version"]["id"]] = note
-        disposals = {disk: changes.disposal_of(files) for disk, files in outdated.items()}
-        self.disks.mesh.all(disposals, lambda link: link.call(changes.dispose, self.folder, disposals[link.host]))
+        self.disks.dispose({disk: changes.disposal_of(files) for disk, files in outdated.items()})
 
     def _set_aside(self) -> None:
         """Move this fault's files, and those that a node which has come back holds of an earlier one."""

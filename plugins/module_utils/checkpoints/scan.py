@@ -9,7 +9,7 @@ import stat
 from typing import Iterable, Iterator, Mapping, TypedDict
 
 from ..jobs import clock
-from ..runtime.errors import NodeError
+from ..runtime.errors import NamedError
 from ..runtime.ranks import PROC
 from . import formats, ledger, store, writers
 from .deeds import FAILURE, Deeds, parents
@@ -109,7 +109,7 @@ def walk(folder: str) -> Iterator[tuple[str, os.stat_result]]:
             raise
         count += len(items)
         if count > MOST_FILES:
-            raise NodeError(f"{folder} holds more than {MOST_FILES:,} files. Name the folder of the checkpoints alone.")
+            raise NamedError(f"{folder} holds more than {MOST_FILES:,} files.", "checkpoint-folder-too-large")
         for item in items:
             with contextlib.suppress(FileNotFoundError):
                 if item.is_dir(follow_symlinks=False):

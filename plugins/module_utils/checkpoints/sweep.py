@@ -6,7 +6,7 @@ import contextlib
 from typing import Sequence
 
 from ..jobs.mesh import CallFailed, Mesh
-from . import changes, store
+from . import store
 from .disks import Disks
 from .tidy import Tidying
 
@@ -31,5 +31,4 @@ def sweep_folder(mesh: Mesh, folder: str, hosts: Sequence[str]) -> None:
     if disks.failures or any(survey["writer"] for survey in disks.surveys.values()):
         return
     safe = [save for save in found.saves if save.is_sealed and save.is_usable and save.disks]
-    disposals = Tidying(found, safe, (), has_ended=False).disposals
-    mesh.all(disposals, lambda link: link.call(changes.dispose, folder, disposals[link.host]))
+    disks.dispose(Tidying(found, safe, (), has_ended=False).disposals)

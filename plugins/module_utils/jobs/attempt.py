@@ -10,7 +10,7 @@ from ..checkpoints import ledger
 from ..facts.gpu_findings import gpu_findings
 from ..facts.gpu_health import read_health
 from ..findings.finding import Finding, error, name_list, ranked, warning
-from . import clock, control, failure
+from . import clock, control, failure, record
 from .chronicle import Chronicle
 from .control import Ranks, StandbyOrder, Stop
 from .copier import unprotected_save
@@ -18,6 +18,7 @@ from .hang_watch import HangWatch
 from .launch import Launch
 from .mesh import Link, Mesh
 from .progress import Progress
+from .silence import Silence
 from .stopping import Stopping
 from .watch import Watch, Witnesses
 
@@ -26,9 +27,6 @@ _LAUNCHERS_LINGER_SECONDS = 5
 _ANSWER_SECONDS = 6
 """Once ranks have failed, a node that gives no answer for so long is the one that has died."""
 _LONGEST_END_SECONDS = 90
-_NOTABLE_SILENCE_SECONDS = 10
-_LAG_SECONDS = 5
-"""A collective may be reported so much later than it took place."""
 
 
 class Outcome(NamedTuple):
@@ -49,15 +47,13 @@ class Attempt:
         """`stop` gives the user's request to stop, if there is one."""
         self.mesh, self.chronicle, self.job, self._stop_request = mesh, chronicle, chronicle.job, stop
         self.watches = {host: watches[host] for host in self.job["hosts"]}
-        self._spares = {host: watches[host] for host in self.job["spares"]}
         self.progress, self._hangs = Progress(chronicle), HangWatch(mesh, chronicle, self.ranks)
         self.is_save_under_way: Callable[[], bool] = lambda: False
         self.unanswered: list[str] = []
         """The hosts that have not confirmed the end of their ranks."""
         self._begun, self._began_at = clock.monotonic(), self.job["launched"] or clock.now()
-        self._witnesses, self._is_adopted = witnesses, True
+        self._silence, self._is_adopted = Silence(chronicle, watches, witnesses, self.progress), True
         self._cut_off: list[str] = []
-        self._silences: dict[str, Finding] = {}
         self._has_warned_of_saves = False
 
     def start(
@@ -76,8 +72,8 @@ class Attempt:
                 generation=job["generation"],
                 attempt=attempt_id,
                 restart=job["restarts"],
-                can_restart=self._can_restart,
-                can_be_replaced=self._can_restart and bool(job["spares"]),
+                can_restart=record.can_restart(job),
+                can_be_replaced=record.can_restart(job) and bool(job["spares"]),
                 spec=job["spec"],
                 hosts=hosts,
                 place=hosts.index(link.host),
@@ -118,19 +114,15 @@ class Attempt:
             elif (
                 self.job["phase"] == "ending"
                 or any(self._has_failed(host, ranks.get(host)) for host in self.watches)
-                or self._is_node_lost(ranks)
+                or self._silence.is_node_lost(ranks)
             ):
                 return self._fail(ranks)
-            elif self._note_silences():
+            elif self._silence.note():
                 self._hangs.forget()
             elif hang := self._hangs.confirmed(self.progress.has_trained):
                 self._end()
                 return Outcome("failed", [replace(hang, severity="error")])
             clock.sleep(_TICK_SECONDS)
-
-    @property
-    def _can_restart(self) -> bool:
-        return self.job["restarts"] < self.job["spec"]["most_restarts"]
 
     def _pulse(self, host: str) -> control.Pulse | None:
         watch = self.watches[host]
@@ -146,39 +138,6 @@ class Attempt:
         if not pulse or (own and own["have_finished"]):
             return False
         return not own or not pulse["is_kept"] or bool(own["failed_at"] or own["result"])
-
-    def _is_node_lost(self, ranks: Mapping[str, Ranks]) -> bool:
-        """Tell whether a silent node has had its time. It has not while the other ranks' collectives advance."""
-        timeout = self.job["spec"]["node_timeout"]
-        finished = {host for host, own in ranks.items() if own["have_finished"]}
-        silent = [watch for host, watch in self.watches.items() if watch.silent_for > timeout and host not in finished]
-        if not silent or clock.monotonic() - self.progress.advanced_at <= timeout:
-            return False
-        answering = {host for host, watch in self.watches.items() if not watch.is_failing}
-        if answering - finished:
-            return self._can_restart
-        if answering:
-            # No rank waits for the silent ones. If they have trained to the end unheard, they may be saving the result.
-            return any(self.progress.advanced_at <= watch.heard + _LAG_SECONDS for watch in silent)
-        spares = sum(not watch.is_failing for watch in self._spares.values())
-        is_cut_off = self._witnesses.is_cut_off(min(watch.heard for watch in silent))
-        return self._can_restart and spares >= len(self.watches) and not is_cut_off
-
-    def _note_silences(self) -> bool:
-        """Say which nodes do not answer, and tell whether there are any."""
-        for host, watch in self.watches.items():
-            if watch.silent_for > _NOTABLE_SILENCE_SECONDS and host not in self._silences:
-                fix = "Look at the node and its link. If it is dead, run `gapstrap stop` and then `run --resume`."
-                if self._can_restart:
-                    timeout = self.job["spec"]["node_timeout"]
-                    fix = f"Nothing. If it stays silent and the ranks stand still for {timeout:g} s, the job restarts."
-                self._silences[host] = warning("node-lost", [host], f"It gives no answer. {watch.problem}".strip(), fix)
-                self.chronicle.report([self._silences[host]])
-                self.chronicle.tell(f"{host} gives no answer. The ranks are left running.")
-            elif host in self._silences and not watch.is_failing:
-                self.chronicle.report([], withdrawn=[self._silences.pop(host)])
-                self.chronicle.tell(f"{host} answers again.")
-        return any(watch.is_failing for watch in self.watches.values())
 
     def _note_reports(self, ranks: Mapping[str, Ranks]) -> None:
         self._note_outside_modules({host: own["outside_modules"] for host, own in ranks.items()})
@@ -230,6 +189,7 @@ class Attempt:
 
     def _finish(self) -> Outcome:
         self._end()
+        self._silence.withdraw()
         ranks = self.ranks()
         self.progress.follow(ranks)
         self._note_reports(ranks)
@@ -277,7 +237,7 @@ class Attempt:
         return ranked(error("node-lost", [host], reason.strip()) for host, reason in reasons.items())
 
     def _explain(self) -> list[Finding]:
-        self.chronicle.report([], withdrawn=self._silences.values())
+        self._silence.withdraw()
         if lost := self._lost():
             return lost
         ranks, slots = self.ranks(), dict(zip(self.job["hosts"], self.job["spec"]["slots"]))

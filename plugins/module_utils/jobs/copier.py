@@ -8,7 +8,8 @@ from typing import Callable, Mapping
 
 from ..checkpoints import changes, sharing
 from ..checkpoints.disks import Disks
-from ..checkpoints.mirror import Mirror, Training
+from ..checkpoints.mirror import Mirror
+from ..checkpoints.sealing import Training
 from ..findings.finding import Finding, warning
 from . import clock
 from .chronicle import Chronicle

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Callable, Mapping
 
 from ..findings.finding import Finding
-from . import clock, control, hangs
+from . import clock, control, hangs, record
 from .chronicle import Chronicle
 from .control import Ranks
 from .mesh import Mesh
@@ -28,7 +28,7 @@ class HangWatch:
         if self._is_reported and not stillness.looks:
             self._is_reported = False
             self.chronicle.tell("The job is making progress again.")
-        can_restart = job["restarts"] < job["spec"]["most_restarts"]
+        can_restart = record.can_restart(job)
         if not (is_due and job["launched"]) or (self._is_reported and not can_restart):
             return None
         number = int(clock.now() * 1000)

@@ -41,7 +41,7 @@ class Keeper:
         self._orders = Orders(attempt=launch["attempt"], stop="")
         self._stop: Stop | None = None
         self._stopping: Stopping | None = None
-        self._heard_at = self._moved_at = self._renewed_at = clock.monotonic()
+        self._heard_at = self._moved_at = self._renewed_at = self._ticked_at = clock.monotonic()
         self._idle_at = self._term_ordered_at = 0.0
         """When the ranks were last seen outside a save, and when the order came to send them SIGTERM."""
         self._is_terminated = self._is_fenced = False
@@ -130,7 +130,8 @@ class Keeper:
 
     def _update_report(self) -> None:
         report, now = self.processes.report(), clock.monotonic()
-        if report["activity"] != self.report["activity"] or not report["collectives"]:
+        was_paused, self._ticked_at = now - self._ticked_at > _ALONE_SECONDS, now
+        if was_paused or report["activity"] != self.report["activity"] or not report["collectives"]:
             self._moved_at = now
         if not report["is_saving"]:
             self._idle_at = now

@@ -58,6 +58,8 @@ class Link:
             with self._logins:
                 self._connect()
         reply = self._exchange(json.dumps(request).encode() + b"\n", self.patience)
+        if "cause" in reply:
+            raise CallFailed(error(str(reply["cause"]), [self.host], str(reply["problem"])))
         if "problem" in reply:
             raise self.failure(str(reply["problem"]))
         return cast(Value, reply["value"])

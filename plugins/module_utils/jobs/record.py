@@ -185,6 +185,10 @@ def allowed_attempt(job: Job) -> str:
     return job["attempt"] if job["phase"] == "running" and job["state"] in ACTIVE else ""
 
 
+def can_restart(job: Job) -> bool:
+    return job["restarts"] < job["spec"]["most_restarts"]
+
+
 def choose_standbys(hosts: Sequence[str], spares: Sequence[str]) -> list[str]:
     """A spare comes first, since it outlasts the loss of any host."""
     return [*spares[:1], *hosts[:2], *spares[1:2]]

@@ -9,7 +9,7 @@ import sys
 import threading
 from importlib import import_module
 
-from ..runtime.errors import NodeError
+from ..runtime.errors import NamedError, NodeError
 
 ANSWER = b"gapstrap-reply="
 """What comes without it was printed by ssh or the login shell."""
@@ -38,5 +38,7 @@ def answer(module: str, name: str, args: list[object]) -> dict[str, object]:
         return {"problem": f"Its gapstrap has no {module}.{name}. Run `gapstrap up -i INVENTORY` for all nodes."}
     try:
         return {"value": function(*args)}
+    except NamedError as problem:
+        return {"problem": str(problem), "cause": problem.cause}
     except (NodeError, OSError) as problem:
         return {"problem": str(problem)}

@@ -197,7 +197,7 @@ class Supervisor:
     def _why_not_restart(self, findings: Sequence[Finding]) -> str:
         """Return the reason. With --checkpoints, the folder tells later whether the job has got any further."""
         job = self.job
-        if job["restarts"] >= job["spec"]["most_restarts"]:
+        if not record.can_restart(job):
             return "No restart is left." if job["restarts"] else "The job has failed."
         if is_lasting(findings):
             return "Not restarting: this error would recur."

@@ -7,3 +7,11 @@ class NodeError(Exception):
 
 class CannotRun(Exception):
     """Wrong usage, or something that a command needs is absent. Its text names the cause and the fix."""
+
+
+class NamedError(NodeError):
+    """A fault on a node that is one of the catalogue's causes, and has that one's fix."""
+
+    def __init__(self, evidence: str, cause: str) -> None:
+        super().__init__(evidence)
+        self.cause = cause

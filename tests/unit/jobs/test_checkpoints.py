@@ -651,6 +651,19 @@ def test_sync_keeps_the_folders_times_by_which_trainer_rotates(world):
         assert [path.name for path in by_time] == ["checkpoint-2", "checkpoint-4", "checkpoint-6"]
 
 
+def test_a_link_to_a_save_is_synced_and_outlasts_its_node(world):
+    train_to(world, 20)
+    (world.nodes["n1"].folder / "best").symlink_to("global_step10")
+    world.advance(3)
+    world.power_off("n1")
+    world.end()
+    assert os.readlink(world.nodes["n3"].folder / "best") == "global_step10"
+    world.power_on("n1")
+    (world.nodes["n3"].folder / "first").symlink_to("global_step10")
+    world.type(f"sync {FOLDER}")
+    assert os.readlink(world.nodes["n1"].folder / "first") == "global_step10"
+
+
 def test_sync_names_a_lost_shard_and_spreads_nothing_of_that_save(world):
     put_recorded(world, "zero2", 0)
     put_recorded(world, "zero2", 1, skip=SHARD.format(1))

@@ -10,6 +10,7 @@ from ansible_collections.gapstrap.cluster.plugins.module_utils.command.exports i
     for_the_record,
 )
 from ansible_collections.gapstrap.cluster.plugins.module_utils.command.options import parse, parser_for
+from ansible_collections.gapstrap.cluster.plugins.module_utils.jobs.code import loads_best_model
 from ansible_collections.gapstrap.cluster.plugins.module_utils.runtime.errors import CannotRun
 
 WORDS = ["--", "--name", "x", "-h", "--detach", "--restarts=9", "", " ", "-", "--na", "$(id)"]
@@ -40,3 +41,17 @@ def test_the_record_holds_no_value_that_may_be_secret():
     secret |= {"DS_REPORT": "https://chat.example/services/T0/0123456789abcdefgh", "HF_ENDPOINT": "https://a:b@hub"}
     found = for_the_record(Exports(kept | secret, []))
     assert (found["values"], found["withheld"]) == (kept, sorted(secret))
+
+
+@pytest.mark.parametrize(
+    ("words", "text", "loads"),
+    [
+        (["--load_best_model_at_end"], "", True),
+        (["--load_best_model_at_end", "False"], "", False),
+        ([], "settings = TrainingArguments(load_best_model_at_end=True)", True),
+        ([], "# load_best_model_at_end=True", False),
+    ],
+)
+def test_a_job_that_will_load_its_best_checkpoint_is_recognised(tmp_path, words, text, loads):
+    (tmp_path / "train.py").write_text(text)
+    assert loads_best_model([str(tmp_path / "train.py")], ["train.py", *words]) == loads

@@ -6,9 +6,11 @@ import types
 
 import pytest
 
+from ansible_collections.gapstrap.cluster.plugins.module_utils.checkpoints import scan
 from ansible_collections.gapstrap.cluster.plugins.module_utils.command import follow
+from ansible_collections.gapstrap.cluster.plugins.module_utils.findings.causes import CAUSES
 from ansible_collections.gapstrap.cluster.plugins.module_utils.findings.finding import error
-from ansible_collections.gapstrap.cluster.plugins.module_utils.jobs import mesh, record, server
+from ansible_collections.gapstrap.cluster.plugins.module_utils.jobs import mesh, places, record, server
 from ansible_collections.gapstrap.cluster.plugins.module_utils.runtime.errors import CannotRun
 
 SERVE = f"import sys; sys.path[:0] = {sys.path!r}; import {server.__name__} as server; server.serve()"
@@ -27,6 +29,14 @@ def test_a_link_that_has_died_while_idle_logs_in_again():
 
 def test_a_call_that_another_release_lacks_is_an_error_and_no_crash():
     assert "has no jobs.control.heartbeat" in server.answer("jobs.control", "heartbeat", [])["problem"]
+
+
+def test_a_folder_with_too_many_files_has_a_cause_of_its_own(tmp_path, monkeypatch):
+    monkeypatch.setattr(scan, "MOST_FILES", 1)
+    monkeypatch.setattr(places, "stored", lambda *parts: tmp_path.joinpath(*parts))
+    for name in ("ck/a", "ck/b"):
+        (tmp_path / name).mkdir(parents=True)
+    assert server.answer("checkpoints.scan", "survey", [str(tmp_path / "ck"), ""])["cause"] in CAUSES
 
 
 def follower(monkeypatch, hosts):

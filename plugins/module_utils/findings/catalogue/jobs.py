@@ -34,6 +34,10 @@ CAUSES: dict[str, Cause] = {
         "a save of the job has no backup on another node",
         "Name another node with --spare. It then holds the copies.",
     ),
+    "checkpoint-folder-too-large": Cause(
+        "the checkpoint folder holds too many files",
+        "Name a folder that holds the checkpoints alone, without data sets or logs.",
+    ),
     "checkpoint-remains": Cause(
         "old checkpoints pile up on some nodes",
         "Remove them on those nodes too. Only a running job's own removal of a whole save spreads.",
