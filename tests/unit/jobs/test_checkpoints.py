@@ -260,6 +260,44 @@ def test_a_save_over_a_name_that_only_rank_0_has_got_to_is_no_edit(world, tag):
     assert script.loaded == (("A", 10),)
 
 
+def test_in_a_layout_of_its_own_a_save_needs_the_files_that_earlier_ones_have(world):
+    script = train_to(world, 10, RESTARTS, layout="torch_save")
+    tensors = recorded("torch_save")[2][0][2]
+    rank_on(world, "n1").write("own_1/model.pt", tensors)
+    rank_on(world, "n2").write("own_1/optimizer.pt", tensors)
+    world.advance(3)
+    next(iter(world.groups.values())).is_hung = True
+    rank_on(world, "n1").write("own_2/model.pt", tensors)
+    world.advance(3)
+    world.kill_rank("n2")
+    world.wait(lambda: len(script.loads) == 2)
+    assert (saves(world, "n1"), saves(world, "n2"), aside(world, "n1")) == (["own_1"], ["own_1"], ["model.pt"])
+
+
+def test_when_all_that_held_the_checkpoints_have_died_spares_do_not_start_from_nothing(simulation):
+    with World(simulation) as world:
+        world.slots = 2
+        world.nodes["n3"].room = 0
+        script = train_to(world, 10, "--include n1 --spare n2 --spare n3 --restarts 3 --node-timeout 20")
+        for name in ("n1", "n2"):
+            world.power_off(name)
+        job = world.end()
+        assert (job["state"], script.loads) == ("failed", [0])
+        assert "The job has saved, and no node that answers" in evidence(job, "checkpoint-incomplete")
+
+
+def test_a_nodes_own_log_is_not_replaced_by_anothers_of_a_later_attempt(world):
+    train_to(world, 10, TWO)
+    rank_on(world, "n2").write("metrics.txt", b"n2")
+    world.end()
+    write(world, "n1", "metrics.txt", b"n1")
+    train_to(world, 40, TWO)
+    rank_on(world, "n1").write("metrics.txt", b"n1 again")
+    world.end()
+    run(world, steps=60, every=10)
+    assert world.files("n2")["metrics.txt"] == b"n2"
+
+
 def test_a_tokenizer_is_no_checkpoint_to_go_back_to(world):
     world.start(script := Script(world, "torch_save_ranks", every=10, steps=40), SPARE)
     world.wait(lambda: script.loads)

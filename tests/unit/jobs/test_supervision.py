@@ -163,6 +163,9 @@ def test_on_a_shared_folder_two_copies_never_run(simulation, hosts):
         script = begin(world, f"--include {hosts} --restarts 3 --spare n3 --node-timeout 40", steps=120)
         world.nodes["n1"].is_cut = True
         world.kill_rank("n2")
+        world.wait(lambda: any("fence" in path for path in world.files("n3")))
+        world.advance(2)
+        assert len(world.groups) == 1
         world.wait(lambda: len(world.groups) == 2)
         for _ in range(20):
             assert "n1" not in living(world)
