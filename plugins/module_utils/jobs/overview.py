@@ -58,10 +58,18 @@ def _copy(job: Job) -> Copy:
     report = control.last_report(name) if job["state"] in record.ACTIVE and not has_ranks else None
     return {
         "job": job,
-        "has_standby": mailbox.is_there("supervisor", name),
+        "has_standby": _has_standby(name),
         "has_ranks": has_ranks,
         "have_finished": bool(report and report["attempt"] == job["attempt"] and report["result"] == "finished"),
     }
+
+
+def _has_standby(name: str) -> bool:
+    try:
+        answer = mailbox.ask("supervisor", name)
+    except OSError:  # It is there, and too busy to answer.
+        return True
+    return bool(answer) and not answer["is_stranded"]
 
 
 def account(name: str) -> Account:

@@ -32,6 +32,8 @@ class Standby:
         self._heard_at = clock.monotonic()
         self._supervisor: Supervisor | None = None
         self._stop: Stop | None = None
+        self._is_stranded = False
+        """It hears no supervisor, and reaches too few nodes to be one."""
 
     def run(self) -> None:
         """Return when the job has ended, or needs this standby no longer."""
@@ -51,11 +53,12 @@ class Standby:
     def _answer(self, question: Mapping[str, Any] | None) -> dict[str, object]:
         question = question or {}
         if "heard" in question:
-            self._heard_at = clock.monotonic()
+            self._heard_at, self._is_stranded = clock.monotonic(), False
         if "stop" in question and question["stop"]["generation"] == self.order["generation"]:
             self._stop = question["stop"]
         return {
             "generation": self.order["generation"],
+            "is_stranded": self._is_stranded,
             "unheard_for": 0 if self._supervisor else clock.monotonic() - self._heard_at,
         }
 
@@ -80,10 +83,21 @@ class Standby:
         reached = {here, *found}
         can_do_anything = bool(reached & set(newest["hosts"])) or len(reached) >= len(newest["hosts"])
         is_vacant = min(silences, default=_SILENCE_SECONDS) >= _SILENCE_SECONDS - 1
-        if is_vacant and can_do_anything and self._is_needed(newest, here):
+        self._is_stranded = not (can_do_anything and (found or self._reaches_outsiders(newest)))
+        if is_vacant and not self._is_stranded and self._is_needed(newest, here):
             return self._is_my_turn(job, here)
         clock.sleep(_TURN_SECONDS)
         return False
+
+    def _reaches_outsiders(self, job: Job) -> bool:
+        """Tell whether a node outside the job answers, if there is one. If none does, this node is cut off."""
+        outsiders = [host for host in self.mesh.nodes if host not in record.members(job)][:_MOST_WITNESSES]
+        # A job on one node needs no other, and its spare leaves the question to the supervisor.
+        if not outsiders or len(job["hosts"]) == 1:
+            return True
+        answers = self.mesh.each(outsiders, lambda link: link.call(record.names), 5, lingering=1)[0]
+        self.mesh.close()
+        return bool(answers)
 
     def _supervise(self, job: Job, here: str) -> Job:
         self._supervisor = Supervisor(job, here, self.order, self.mesh.nodes, lambda: self._stop)

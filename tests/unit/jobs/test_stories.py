@@ -80,7 +80,10 @@ class Story:
                     self.is_node_lost = True
                 return world.status()
             job = world.job()
-            if "Waiting for" in job["events"][-1]["text"]:
+            if len(self.away()) > 1:  # The last node standing cannot tell that it is not the one that is cut off.
+                self.is_node_lost = True
+                world.power_on(self.away()[0])
+            elif "Waiting for" in job["events"][-1]["text"]:
                 assert not self.spares or len(self.away()) + len(job["former"]) > 1, world.describe()
                 for name in self.away():
                     world.power_on(name)

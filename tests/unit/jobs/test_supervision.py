@@ -365,3 +365,10 @@ def test_a_job_whose_nodes_are_all_silent_is_not_called_failed(world):
     begin(world, "--include n2", steps=500, ignores_folder=True)
     world.nodes["n2"].has_ssh = False
     assert world.status()["state"] == "running"
+
+
+def test_a_partition_is_blamed_on_the_node_that_was_cut_off(world):
+    script = begin(world, f"{TWO} --restarts 3 --node-timeout 20")
+    for_a_while(world, 60, "is_cut", True, ["n2"])
+    assert outcome(world, script) == ("finished", 1, [0, 10])
+    assert world.job()["faults"][0]["hosts"] == ["n2"]
