@@ -81,11 +81,13 @@ def test_three_jobs_of_two_users_keep_apart(lab, user):
     assert "trainer's job one" in lab.gapstrap("reset", *USERS, code=2).text
 
     user.gapstrap("stop one")
-    assert (processes(lab, "one"), user.job("one")["state"]) == ({}, "stopped")
+    assert (lab.each("pgrep -f 'ranks[.]py one' || true"), user.job("one")["state"]) == (["", "", ""], "stopped")
+    wait_until_gone(lab, "one", 10)  # The supervisor ends last.
     assert user.gapstrap("logs one").stdout.count("SAVED") == 2
     signal_rank(lab, "node2", "two", "STOP")
     user.gapstrap("stop two --grace 2")
-    assert processes(lab, "two") == {}
+    assert lab.each("pgrep -f 'ranks[.]py two' || true") == ["", "", ""]
+    wait_until_gone(lab, "two", 10)
     step = bob.job("his")["step"]
     bob.wait_for_step("his", step + 5)
     lab.root("node1", "touch /tmp/his.end")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import sys
 from typing import Any, Literal
@@ -31,7 +32,9 @@ def systemctl(verb: str, unit: Unit, name: str) -> None:
         raise NodeError(f"systemd could not {verb} {unit}@{name}: {tail(ran.text, 2)}")
 
 
+@functools.lru_cache(maxsize=None)
 def own_release() -> str:
+    """Return this program's file. It is looked up once, since `up` turns the link by which it was started."""
     return os.path.realpath(sys.argv[0])
 
 

@@ -10,7 +10,7 @@ from ansible_collections.gapstrap.cluster.plugins.module_utils.checkpoints impor
 from ansible_collections.gapstrap.cluster.plugins.module_utils.command import follow
 from ansible_collections.gapstrap.cluster.plugins.module_utils.findings.causes import CAUSES
 from ansible_collections.gapstrap.cluster.plugins.module_utils.findings.finding import error
-from ansible_collections.gapstrap.cluster.plugins.module_utils.jobs import mesh, places, record, server
+from ansible_collections.gapstrap.cluster.plugins.module_utils.jobs import manager, mesh, places, record, server
 from ansible_collections.gapstrap.cluster.plugins.module_utils.runtime.errors import CannotRun
 
 SERVE = f"import sys; sys.path[:0] = {sys.path!r}; import {server.__name__} as server; server.serve()"
@@ -69,3 +69,17 @@ def test_a_follower_ends_when_every_supervisor_has_died(monkeypatch):
 def test_a_follower_gives_up_when_no_node_answers(monkeypatch):
     with pytest.raises(CannotRun, match="No answer comes from n1"):
         follower(monkeypatch, ["n1"]).follow()
+
+
+def test_a_process_keeps_its_release_when_the_link_that_started_it_is_turned(tmp_path, monkeypatch):
+    link = tmp_path / "gapstrap"
+    link.symlink_to("gapstrap-old")
+    monkeypatch.setattr(sys, "argv", [str(link)])
+    manager.own_release.cache_clear()
+    try:
+        first = manager.own_release()
+        link.unlink()
+        link.symlink_to("gapstrap-new")
+        assert first == manager.own_release() == str(tmp_path / "gapstrap-old")
+    finally:
+        manager.own_release.cache_clear()
