@@ -148,7 +148,7 @@ def test_a_job_keeps_its_release_of_gapstrap_through_an_upgrade(lab, user):
     start(user, "release")
     own = "/opt/gapstrap/gapstrap-tools/gapstrap"
     release = lab.root("node1", f"readlink {own}")
-    newer = f"sed '1a import sys; sys.argv[1] == \"_serve\" and sys.exit(3)' {own} | sed '/^from __future/d' >{own}-new"
+    newer = f"sed '/^from __future/a import sys; sys.argv[1] == \"_serve\" and sys.exit(3)' {own} >{own}-new"
     for node in ("node1", "node2"):
         lab.root(node, f"{newer}; chmod 755 {own}-new; ln -sfn gapstrap-new {own}")
     try:
