@@ -14,7 +14,8 @@ import lab
 TWO = "--include node1@node2"
 PLAIN, RUN = f"deepspeed {TWO}", f"gapstrap run {TWO}"
 # The largest that any process of the nodes' own gapstrap has been. Its followers are not among them.
-PEAK = "for n in $(pgrep -f 'gapstrap _[a-z]'); do grep -s VmHWM /proc/$n/status; done | awk '{ print $2 }' | sort -n"
+OWN = "pgrep -f 'gapstrap(-[0-9a-f]+)? _[a-z]'"
+PEAK = f"for n in $({OWN}); do grep -s VmHWM /proc/$n/status; done | awk '{{ print $2 }}' | sort -n"
 
 
 def login(command: str) -> list[str]:
