@@ -7,7 +7,7 @@ import subprocess
 import time
 
 import pytest
-from jobs.user import FOLDER, USERS, User, paused, processes, signal_rank, wait_until_gone
+from jobs.user import FOLDER, USERS, User, paused, signal_rank, wait_until_gone
 from lab import breakage
 from lab.cluster import BIN, causes, run, wait_for
 

@@ -15,6 +15,7 @@ from ..runtime.redaction import is_harmless
 _FORWARDED = re.compile(
     r"(NCCL|PYTHON|MV2|UCX|MLFLOW|TORCH_|PYTORCH_|HF_|WANDB_|DS_)\w*|OMP_NUM_THREADS|GAPSTRAP_DEFAULTS"
 )
+_SETTING = re.compile(r"""\s*(?:export\s+)?([A-Za-z_]\w*)\s*=(?:\s+(?=[^\s#]))?(["']?)(.*?)\2(?:\s+#.*)?\s*""")
 _SECRET_NAME = re.compile(
     r"(?i)secret|pass|credential|token(?!izer)|key|auth|hook|cookie|header|(^|_)(pwd?|psk|sas)(_|$)"
 )
@@ -38,7 +39,7 @@ def exports_for(folder: str, shell: Mapping[str, str], launcher: str) -> Exports
         exports["PYTHONPATH"] = ":".join(filter(None, [folder, exports.get("PYTHONPATH")]))
     for path in (Path(place, shell.get("DS_ENV_FILE", ".deepspeed_env")) for place in (Path.home(), folder)):
         for number, line in enumerate(read_text(path).lstrip("\ufeff").splitlines(), 1):
-            if found := re.fullmatch(r"""\s*(?:export\s+)?([A-Za-z_]\w*)\s*=\s*(["']?)(.*?)\2\s*""", line):
+            if found := _SETTING.fullmatch(line):
                 exports[found[1]] = found[3]
                 expanded = expanded - {found[1]} if found[2] == "'" else expanded | {found[1]}
             elif line.strip() and not line.lstrip().startswith("#"):

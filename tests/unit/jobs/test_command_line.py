@@ -30,6 +30,8 @@ def test_deepspeed_env_as_people_save_it(tmp_path, monkeypatch):
     (path := tmp_path / ".deepspeed_env").write_bytes(b"\xef\xbb\xbf# ours\r\n\r\nexport A = \"x y\"\r\nB='$HOME'")
     shell = {"NCCL_DEBUG": "INFO", "AWS_SECRET_ACCESS_KEY": "no"}
     assert exports_for(str(tmp_path), shell, "torchrun") == ({"NCCL_DEBUG": "INFO", "A": "x y", "B": "$HOME"}, ["A"])
+    path.write_text('A=1  # why\nB="x # y" # "why"\nC=#1\nD= # none\n')
+    assert exports_for(str(tmp_path), {}, "torchrun").values == {"A": "1", "B": "x # y", "C": "#1", "D": ""}
     path.write_text("A=1\nsource x\n")
     with pytest.raises(CannotRun, match="Line 2"):
         exports_for(str(tmp_path), shell, "torchrun")
