@@ -46,13 +46,13 @@ def test_the_job_ends_with_the_weights_of_a_calm_run_after_a_pause_a_killed_rank
     user = User(tour, tour.user, "node2")
     options = "--detach --name rough --restarts 3 --spare node3 --checkpoints rough"
     user.on("node1").gapstrap(f"run {options} train.py --to rough --steps 20 --save-steps 4")
-    user.wait("rough", lambda job: job["step"], 300)
+    user.wait("rough", lambda job: job["loss"], 300)
     with paused(tour, "node2"):
         time.sleep(120)
     assert user.wait("rough", lambda job: job["checkpoint"], 300)["restarts"] == 0
     signal_rank(tour, "node2", "rough", "KILL")
-    began = user.wait("rough", lambda job: job["restarts"] and job["state"] == "running", 300)["checkpoint"]
-    user.wait("rough", lambda job: job["checkpoint"] != began, 300)
+    began = user.wait("rough", lambda job: job["restarts"] and job["state"] == "running", 300)["saved"]
+    user.wait("rough", lambda job: job["saved"] != began, 300)  # With a backup or not yet: the head is lost now.
     with dead(tour, "node1"):
         job = user.wait("rough", lambda job: job["state"] == "finished", 600)
         user.gapstrap("status rough")

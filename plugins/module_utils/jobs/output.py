@@ -22,6 +22,8 @@ _REDRAW_SECONDS = 10
 _REDRAWN = re.compile(rb"(?m)^[^\n]*\r(?=[^\r\n])")
 _CLOCK = re.compile(rb"\d+:\d\d(:\d\d[.,\d]*)?")
 _WAITING = re.compile(rb"(?i)warn|retry|\[W\d* ")
+_OTHER_BAR = re.compile(r"(?i)(?!.*(train|epoch|step|iter|loss))[a-z][^|%]*: +\d+%\|")
+"""A bar with a title such as `Loading weights` counts no steps."""
 _READ_CLOSELY = 2000
 
 
@@ -98,7 +100,7 @@ class Output:
         if self._loss_rank is not None and int(source.label) > self._loss_rank:
             return
         for text in (line.decode(errors="replace") for line in lines[-8:]):
-            step, loss = step_in(text), loss_in(text)
+            step, loss = None if _OTHER_BAR.match(text) else step_in(text), loss_in(text)
             source.step = source.step if step is None else step
             point: Point = [source.step, loss if loss is not None and math.isfinite(loss) else None]
             if loss is not None and not (self.points and self.points[-1][1] == point):

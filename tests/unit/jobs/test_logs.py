@@ -64,6 +64,15 @@ def test_lines_survive_however_the_pipe_cuts_them(folder, seed):
     assert output.points[-1][1] == [199, 0.005]
 
 
+@pytest.mark.parametrize(
+    ("title", "step"), [("Loading weights: ", None), ("Map: ", None), ("", 76), ("Training: ", 76)]
+)
+def test_only_a_bar_of_the_training_counts_its_steps(folder, title, step):
+    bar = f"\r{title}100%|##########| 76/76 [00:00<00:00, 900.10it/s]\n".encode()
+    output, _ = through(folder, bar, b"{'loss': '5.964', 'epoch': '0.1'}\n")
+    assert output.points[-1][1] == [step, 5.964]
+
+
 def test_a_progress_bar_is_thinned_and_an_error_under_it_is_kept(folder):
     bars = [f"\r{number}%| {number}/100 [00:01<00:09, 9.1it/s]".encode() for number in range(100)]
     _, stored = through(folder, *bars[:50], b"\rKeyError: 'labels'", *bars[50:], b"\n")
