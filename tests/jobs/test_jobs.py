@@ -7,7 +7,7 @@ import subprocess
 import time
 
 import pytest
-from jobs.user import FOLDER, USERS, User, paused, signal_rank, wait_until_gone
+from jobs.user import FOLDER, USERS, User, signal_rank, wait_until_gone
 from lab import breakage
 from lab.cluster import BIN, causes, run, wait_for
 
@@ -189,7 +189,7 @@ def test_from_the_controller_ctrl_c_detaches_and_the_job_outlives_it(lab, user):
 
 
 def test_a_dead_node_does_not_stall_status(lab, user):
-    with paused(lab, "node1"):
+    with breakage.frozen(lab, "node1"):
         start = time.monotonic()
         nodes = user.on("node2").status()["nodes"]
         assert time.monotonic() - start < 10

@@ -5,7 +5,8 @@ import re
 import time
 
 import pytest
-from jobs.user import FOLDER, dead, paused, processes, signal_rank
+from jobs.user import FOLDER, dead, processes, signal_rank
+from lab.breakage import frozen
 from lab.cluster import wait_for
 
 TWO = "--include node1@node2"
@@ -80,7 +81,7 @@ def test_no_disturbance_that_plain_deepspeed_outlasts_ends_a_job(lab, user):
     hide = "mv /run/gapstrap-jobs /run/hidden"
     for disturbance, seconds in (
         (cut_off(lab, "node2"), 30),
-        (paused(lab, "node1"), 30),
+        (frozen(lab, "node1"), 30),
         (lab.altered("node1", fill, "rm /run/fill; mount -o remount,size=2g /run"), 10),
         (lab.altered("node1", hide, "mv /run/hidden /run/gapstrap-jobs"), 10),
         (lab.altered("node2", "systemctl stop ssh; pkill -f '^sshd: [a-z]*(@notty)?$'", "systemctl start ssh"), 15),

@@ -80,12 +80,3 @@ def dead(lab, node):
         run("docker", "start", lab.container(node))
         wait_for(lambda: lab.host(node).run("systemctl -q is-active ssh 'gapstrap-jobs@*'").rc == 0, 60)
         lab.root(node, "cat /etc/hosts.kept >/etc/hosts")
-
-
-@contextlib.contextmanager
-def paused(lab, node):
-    run("docker", "pause", lab.container(node))
-    try:
-        yield
-    finally:
-        run("docker", "unpause", lab.container(node))

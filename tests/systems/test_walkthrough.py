@@ -7,8 +7,8 @@ import shutil
 import time
 
 import pytest
-from jobs.user import User, dead, paused, signal_rank
-from lab.breakage import renamed_nic
+from jobs.user import User, dead, signal_rank
+from lab.breakage import frozen, renamed_nic
 from lab.cluster import BIN, REPO, Lab, run
 
 TOUR = REPO / "build/tour"
@@ -47,7 +47,7 @@ def test_the_job_ends_with_the_weights_of_a_calm_run_after_a_pause_a_killed_rank
     options = "--detach --name rough --restarts 3 --spare node3 --checkpoints rough"
     user.on("node1").gapstrap(f"run {options} train.py --to rough --steps 20 --save-steps 4")
     user.wait("rough", lambda job: job["loss"], 300)
-    with paused(tour, "node2"):
+    with frozen(tour, "node2"):
         time.sleep(120)
     assert user.wait("rough", lambda job: job["checkpoint"], 300)["restarts"] == 0
     signal_rank(tour, "node2", "rough", "KILL")
