@@ -164,9 +164,7 @@ class Catalogue:
         for path, files in view.current.items():
             if path in self.save_of:
                 members.setdefault(self.save_of[path], []).extend(files)
-            elif any(pointers.is_pointer(file.version, self.targets) for file in view.history[path]) and _are_small(
-                files
-            ):
+            elif _are_small(files) and self._has_been_a_pointer(path):
                 self.pointers[path] = max(files, key=lambda file: file.version["mtime_ns"])
             else:
                 self.loose += [file for file in files if not file.is_removed]
@@ -189,6 +187,9 @@ class Catalogue:
                 self._named.setdefault(self.targets.of(pointer.version), []).append(pointer)
         for save in self.saves:
             self._judge(save)
+
+    def _has_been_a_pointer(self, path: str) -> bool:
+        return any(pointers.is_pointer(file.version, self.targets) for file in self.view.history[path])
 
     def _sort_into_series(self) -> None:
         by_family: dict[str, list[list[Save]]] = {}

@@ -104,9 +104,8 @@ def _claim(mesh: Mesh, name: str) -> bool:
     """Take the name on the first node that answers, where every `run` asks. It is held until this one has started."""
     hosts = list(mesh.nodes)
     for some in (hosts[:2], hosts[2:]):
-        if answers := mesh.each(some, lambda link: link.call(mailbox.claim, name), lingering=lookup.LINGERING_SECONDS)[
-            0
-        ]:
+        answers = mesh.each(some, lambda link: link.call(mailbox.claim, name), lingering=lookup.LINGERING_SECONDS)[0]
+        if answers:
             return next(iter(answers.values()))
     return True
 
