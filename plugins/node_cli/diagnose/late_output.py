@@ -8,14 +8,13 @@ from __future__ import annotations
 
 import re
 
-from .line_kinds import Kind
+from .line_kinds import LAUNCHER_SUCCESS, Kind
 from .lines import LogLine
 from .reading import Block
 from .scanning import Hit
 
 _BUFFERED_BYTES = 16 << 10
 """What Python's text layer and its byte buffer can hold together."""
-_OF_A_LAUNCHER = re.compile(r"exits successfully|worker group successfully finished|Job 'raysubmit_")
 
 
 class LateOutput:
@@ -27,7 +26,8 @@ class LateOutput:
         """The recent errors that look fatal, each with its offset."""
 
     def read(self, hit: Hit, kind: Kind | None) -> None:
-        if kind in (Kind.LAUNCH, Kind.INSTALLED) or (kind is Kind.SUCCESS and _OF_A_LAUNCHER.search(hit.line.message)):
+        has_exited_well = kind is Kind.SUCCESS and any(word in hit.span.words for word in LAUNCHER_SUCCESS)
+        if has_exited_well or kind in (Kind.LAUNCH, Kind.INSTALLED):
             self._errors.clear()
 
     def note_error(self, hit: Hit, stack: str) -> None:

@@ -27,6 +27,9 @@ class Kind(Enum):
     """pip has succeeded, which settles its errors and says nothing of the training."""
 
 
+LAUNCHER_SUCCESS = ("exits successfully", "worker group successfully finished", "Job 'raysubmit_")
+"""The keywords of a good end that a launcher reports, and not the script."""
+
 # Each row has a kind, keywords of which the line needs one, and a pattern. The first row that fits decides.
 _KINDS = (
     (Kind.ERROR, ("error:",), r"^\S+[:(]\d+[:)]\S* (fatal |catastrophic )?error: |^\S+\.py: error: "),
@@ -69,11 +72,7 @@ _KINDS = (
     (Kind.SYMPTOM, (TRACEBACK, "terminate called", "ninja: build stopped"), r""),
     (Kind.SYMPTOM, ("Some NCCL operations have failed", "Connection closed by remote peer"), r""),
     (Kind.LAUNCH, ("] cmd = ", "Starting elastic_operator", "Continuing training from", "Resuming from"), r""),
-    (
-        Kind.SUCCESS,
-        ("exits successfully", "worker group successfully finished", "Job 'raysubmit_"),
-        r"succe(ssful|eded)",
-    ),
+    (Kind.SUCCESS, LAUNCHER_SUCCESS, r"succe(ssful|eded)"),
     (Kind.SUCCESS, ("train_runtime", "Training completed. Do not", "`Trainer.fit` stopped", "Avg bus bandwidth"), r""),
     (Kind.SUCCESS, ("done training in", "after training is done"), r""),
     (Kind.INSTALLED, ("Successfully installed",), r""),

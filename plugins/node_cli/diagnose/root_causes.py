@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Callable, NamedTuple
 
 from ...module_utils.findings.catalogue.model import LAST_RESORT, PROBABLE, SURE
+from ...module_utils.findings.catalogue.resources import TIME_IS_UP
 from ...module_utils.findings.causes import CAUSES
 from .line_kinds import Kind
 from .lines import LogLine
@@ -18,7 +19,6 @@ _RANK = {cause: rank for rank, cause in enumerate(CAUSES)}
 _MOST_ERRORS_WEIGHED = 100
 _CRASH = r"(return code =|exitcode:) -(?!6|15)|Segmentation fault|on signal (?!6|15)"
 _SIGNAL = r"(return code =|exitcode ?:) -\d|Segmentation fault|(on|with|from) signal (\d|SIG)"
-_TIME_IS_UP = r"DUE TO TIME LIMIT|TERM_RUNLIMIT|job killed: walltime"
 LOST_PEER = (
     r"[Cc]onnection (reset|closed) by (remote )?peer|remote process exited|ncclRemoteError|"
     r"was likely closed|[Ff]ailed to recv|Rendezvous(Closed|Connection)Error|(Dist\w+|Runtime)Error.*Broken pipe|"
@@ -137,10 +137,13 @@ def _without_aftermath(candidates: list[FailureLine], failures: Sequence[Failure
 
 
 def _has_hung(first: FailureLine, later: FailureLine) -> bool:
-    """Tell whether `later` is a time limit that `first` cannot have come from, as the loss of a peer can."""
+    """Tell whether the job failed with `first`, and then hung until the time limit that `later` reports."""
     if not first.may_be_root or first.line.source != later.line.source:
         return False
-    return bool(compiled(_TIME_IS_UP).search(later.line.message)) and not compiled(LOST_PEER).search(first.line.message)
+    # The limit itself kills peers, and a rank may log their loss before the scheduler writes its line.
+    if compiled(LOST_PEER).search(first.line.message):
+        return False
+    return any(word in later.line.message for word in TIME_IS_UP)
 
 
 def has_crashed(failures: Iterable[FailureLine]) -> bool:

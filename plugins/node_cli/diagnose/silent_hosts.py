@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from ...module_utils.findings.catalogue.collectives import PEER_ENDED
 from ...module_utils.findings.catalogue.model import CLUE, LAST_RESORT, Sign
@@ -33,13 +33,13 @@ def sightings(failures: Sequence[FailureLine], host_map: HostMap, launch: Launch
     lost = next((failure for failure in failures if re.search(LOST_PEER, failure.line.message)), None)
     if not lost or has_crashed(failures) or any(failure.may_be_root for failure in failures):
         return
-    with_errors = {host_map.host_of(failure.line) for failure in failures if has_message(failure)}
+    with_errors = _hosts_of(filter(has_message, failures), host_map)
     for failure in failures:
         if re.search(_ABORT, failure.line.message) and host_map.host_of(failure.line) not in {"", *with_errors}:
             cause = "unknown" if lost.is_after_steps else "launch-failed"
             yield Sighting(cause, Sign(LAST_RESORT, (), fix=_ABORT_FIX), failure.line, {})
             return
-    with_failures = {host_map.host_of(failure.line) for failure in failures}
+    with_failures = _hosts_of(failures, host_map)
     stopped = [host for host in host_map.hosts if host not in with_failures]
     if len(stopped) != 1 or "" in with_failures or is_supervised:
         return
@@ -66,5 +66,9 @@ def may_hide_a_lost_node(failures: Sequence[FailureLine], host_map: HostMap, lau
     nodes = launch.nodes(len(host_map.hosts))
     if GAPSTRAP in launch.launchers or nodes == "one" or not any(failure.is_after_steps for failure in failures):
         return False
-    with_failures = {host_map.host_of(failure.line) for failure in failures}
-    return len(host_map.hosts) < 2 or not with_failures.issuperset(host_map.hosts)
+    return len(host_map.hosts) < 2 or not _hosts_of(failures, host_map).issuperset(host_map.hosts)
+
+
+def _hosts_of(failures: Iterable[FailureLine], host_map: HostMap) -> set[str]:
+    """Return the hosts that printed the failures, with "" for those of no known host."""
+    return {host_map.host_of(failure.line) for failure in failures}

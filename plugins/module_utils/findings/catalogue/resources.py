@@ -4,6 +4,9 @@ from __future__ import annotations
 
 from .model import CLUE, LAST_RESORT, PROBABLE, READ_BY_PARTS, SURE, WARNING, Cause, Sign, died_of, up
 
+TIME_IS_UP = ("DUE TO TIME LIMIT", "TERM_RUNLIMIT", "job killed: walltime")
+"""What Slurm, LSF and PBS say when they end a job at its time limit."""
+
 _NO_ROUTE_OUT = r"name resolution|resolve|not known|unreachable|timed out|Timeout|refused|No route|ProxyError|reset by"
 _KILLED = (*died_of(9, "SIGKILL"), "ssh exited with exit code 137")
 _OUTSIDE = ("killed-from-outside",)
@@ -105,13 +108,7 @@ CAUSES: dict[str, Cause] = {
             Sign(PROBABLE, _KILLED, amid=_IN_PLAIN_TRAINING, alternatives=("host-oom",)),
             Sign(
                 PROBABLE,
-                (
-                    "DUE TO TIME LIMIT",
-                    "DUE TO PREEMPTION",
-                    "DUE TO JOB REQUEUE",
-                    "TERM_RUNLIMIT",
-                    "job killed: walltime",
-                ),
+                (*TIME_IS_UP, "DUE TO PREEMPTION", "DUE TO JOB REQUEUE"),
                 r"( ON (?P<host>[\w.-]+) CANCELLED|^(?!.* ON ))",
                 fix="The scheduler ended the job. Ask for more time, and resume from the last checkpoint.",
             ),
