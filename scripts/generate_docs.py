@@ -1,6 +1,7 @@
 """Write all that comes from the code, with `make docs`: reference pages, roles' defaults, and `ansible-doc`'s text."""
 
 import json
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from importlib import import_module
 from pathlib import Path
@@ -119,7 +120,8 @@ def sign_row(sign: Sign) -> tuple[str, str, str]:
         weight += ", in its context"
     if sign.alternatives:
         weight += "; also fits " + ", ".join(f"`{name}`" for name in sign.alternatives)
-    return words, weight, sign.fix
+    placeholders = {name: name.upper() for name in re.compile(sign.pattern).groupindex}
+    return words, weight, sign.fix.format_map(placeholders)
 
 
 def sign_table(signs: Sequence[Sign]) -> str:

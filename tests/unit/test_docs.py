@@ -1,4 +1,4 @@
-"""The links in the Markdown files lead somewhere, and the README lists every page of the manual."""
+"""The Markdown files' links lead somewhere, their fixes can be copied, and the README lists every page."""
 
 import re
 from pathlib import Path
@@ -39,6 +39,12 @@ def broken_links(page):
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(REPO)))
 def test_every_link_and_anchor_resolves(page):
     assert broken_links(page) == []
+
+
+def test_a_fix_can_be_copied_from_the_troubleshooting_page():
+    page = (REPO / "docs/troubleshooting.md").read_text()
+    assert '`"zero_optimization": {"stage": 1}`' in page
+    assert not re.search(r"\{\{|\{\w+\}", page)
 
 
 def test_a_missing_file_or_heading_is_noticed(tmp_path):
